@@ -26,7 +26,7 @@ OpenField = Annotated[
 ]
 LogGain = Annotated[float | None, Option(metavar="N", help="For logarithmic images: values to a natural logarithm.")]
 EncodingName = Annotated[str | None, Option(metavar="NAME", help="lin+, lin-, log+ or log-, where no header says.")]
-Water = Annotated[float, Option(metavar="MU", help="The attenuation of water, which sets 0 HU.")]
+Water = Annotated[float | None, Option(metavar="MU", help="Water's attenuation, which sets 0 HU. By default 120 kV's.")]
 Corrected = Annotated[bool, Option("--corrected", help="The images have no scatter or beam hardening to take out.")]
 Isocenter = Annotated[str, Option(metavar="X,Y,Z", help="The LPS coordinates to give the isocentre, mm.")]
 Pixels = Annotated[int, Option(min=32, metavar="N", help="Wider images are binned to this.")]
@@ -54,7 +54,7 @@ def cbct(
     steps: Steps = None,
     encoding: EncodingName = None,
     log_gain: LogGain = None,
-    water_per_mm: Water = 0.02,
+    water_per_mm: Water = None,
     corrected: Corrected = False,
     pixels: Pixels = 512,
     backend: Backend = "auto",
@@ -99,7 +99,7 @@ def fit(
     gaussians: Annotated[int | None, Option(min=1000, max=5_000_000, metavar="N", help="At most this many.")] = None,
     encoding: EncodingName = None,
     log_gain: LogGain = None,
-    water_per_mm: Water = 0.02,
+    water_per_mm: Water = None,
     corrected: Corrected = False,
     pixels: Pixels = 512,
     backend: Backend = "auto",

@@ -8,6 +8,9 @@ import numpy as np
 
 from igrt_engine.geometry import Array, Imager, Position
 
+WATER_PER_MM = 0.021  # attenuation where a 120 kV beam enters; the shipped weights were trained on this
+MEAN_WATER_PER_MM = 0.02  # the same beam's over 200 mm, along which it hardens; this sets a scan's 0 HU
+
 
 @dataclass(frozen=True)
 class Encoding:

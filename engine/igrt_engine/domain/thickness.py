@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from igrt_engine.domain.exposure import Encoding, Radiograph
+from igrt_engine.domain.exposure import MEAN_WATER_PER_MM, Encoding, Radiograph
 from igrt_engine.domain.scan import Scan
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Placement
 
 LINE_INTEGRALS = Encoding(logarithmic=True, sign=-1, open_field=0.0, log_gain=1.0)
-WATER_PER_MM = 0.02  # the mean over 200 mm, for a filtered 120 kV beam
 _HARDENING = 0.012  # how much that falls for each further unit of attenuation
 _SCATTER, _SCATTER_WIDTH_MM, _MOST_SCATTER = 0.04, 130.0, 0.6  # 16 % behind 200 mm of water, as with a good grid
 THICKEST_MM = 1000.0
@@ -20,14 +19,17 @@ BRIGHTER_THAN_AIR = 0.4  # natural logarithm; beyond any noise or heel effect
 
 
 def scan_of(
-    radiographs: Sequence[Radiograph], placement: Placement, water_per_mm: float = WATER_PER_MM, corrected: bool = False
+    radiographs: Sequence[Radiograph], placement: Placement, water_per_mm: float | None = None, corrected: bool = False
 ) -> Scan:
     """Scatter and beam hardening are taken out, unless the images are `corrected` already or are line integrals.
 
     Counts with no stated open field take it from the air beside the patient.
     """
+    water_per_mm = MEAN_WATER_PER_MM if water_per_mm is None else water_per_mm
     if not 0 < water_per_mm < np.inf:
-        raise InputError(f"water cannot attenuate by {water_per_mm:g} a millimetre; at 120 kV it is {WATER_PER_MM}")
+        raise InputError(
+            f"water cannot attenuate by {water_per_mm:g} a millimetre; at 120 kV it is {MEAN_WATER_PER_MM}"
+        )
     first = radiographs[0]
     if first.encoding.logarithmic and None in (first.encoding.open_field, first.encoding.log_gain):
         raise InputError(f"{first.label}: its values are logarithms, so HU need --open-field and --log-gain")

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from igrt_engine.domain import Encoding, Identity, Radiograph
+from igrt_engine.domain.exposure import MEAN_WATER_PER_MM
 from igrt_engine.domain.scan import Progress, check_count, check_views, unwatched
-from igrt_engine.domain.thickness import LINE_INTEGRALS, WATER_PER_MM
+from igrt_engine.domain.thickness import LINE_INTEGRALS
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Imager, Placement, Position
 from igrt_engine.io.atomic import whole_folder
@@ -175,10 +176,10 @@ def write_synthesised(
 ) -> None:
     """As counts with an open field of 60000 and no scatter. Each is marked as derived, and says what it is."""
     study, description = Study(Identity()), f"SYNTHESISED from {real_views} X-rays"
-    lying = {"position": placement.position, "couch_angle_deg": placement.couch_angle_deg}
     folder.parent.mkdir(parents=True, exist_ok=True)
     with whole_folder(folder) as draft:
         for number, (image, imager) in enumerate(zip(water_mm, imagers), 1):
-            view = Radiograph(np.rint(60_000 * np.exp(-WATER_PER_MM * image)), imager, **lying)  # type: ignore[arg-type]
+            counts = np.rint(60_000 * np.exp(-MEAN_WATER_PER_MM * image))
+            view = Radiograph(counts, imager, position=placement.position, couch_angle_deg=placement.couch_angle_deg)
             dataset = rt_image(view, study, number, kind="DRR", description=description)
             write_dataset(dataset, draft / f"view{number:04}.dcm")

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from igrt_engine.domain import Encoding, Radiograph, Volume
+from igrt_engine.domain.exposure import WATER_PER_MM
 from igrt_engine.domain.volume import AIR_HU
 from igrt_engine.errors import BackendError, InputError
 from igrt_engine.geometry import Array, Grid, Transform
@@ -22,7 +23,6 @@ from igrt_engine.projection.filters import rebin, weighted_blur
 from igrt_engine.projection.reference import lattice, read_projected, sample
 from igrt_engine.reconstruction.cube import PANEL_MM, SIDE_MM, Panels
 from igrt_engine.reconstruction.learned_inputs import (
-    WATER_PER_MM,
     Stated,
     Trained,
     beams,

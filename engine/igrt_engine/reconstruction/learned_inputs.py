@@ -11,7 +11,6 @@ from igrt_engine.geometry import Array
 from igrt_engine.projection.filters import weighted_blur
 from igrt_engine.reconstruction.cube import PANEL_MM, SIDE_MM, Panels
 
-WATER_PER_MM = 0.021  # at the energies of a kV imager
 _TYPICAL_SPREAD_MM = 55.0
 
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 
 from igrt_engine.domain import Anatomy, Encoding, Exposure, Patient, Radiograph, Room, Volume
+from igrt_engine.domain.exposure import WATER_PER_MM
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Grid, Imager, Move
 from igrt_engine.projection import coarsened, radiograph_mm, resample
@@ -19,7 +20,6 @@ from igrt_engine.simulation.breathing import breath_field
 from igrt_engine.simulation.truth import Fault, Truth
 
 OPEN_FIELD = 60000.0
-WATER_PER_MM = 0.021
 DEEPEST_BREATH_MM = 40.0
 _FIELD_MM = 4.0
 
