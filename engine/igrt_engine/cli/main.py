@@ -1,8 +1,7 @@
-"""The `igrt` command: its subcommands, and the one place where an error becomes an exit status."""
+"""The `igrt` command and its subcommands."""
 
 import atexit
 import gc
-import sys
 
 import typer
 
@@ -20,9 +19,8 @@ from igrt_engine.cli import (
     room,
     simulate,
 )
-from igrt_engine.errors import IgrtError
-
-UNUSABLE_INPUT = 2
+from igrt_engine.cli.result_folder import ResultCommand
+from igrt_engine.cli.running import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -32,9 +30,9 @@ def igrt() -> None:
     """Image guidance from two kV X-rays and a planning CT. Research software, not a medical device."""
 
 
-app.command(context_settings=reconstruct.SETTINGS)(reconstruct.reconstruct)
+app.command(cls=ResultCommand)(reconstruct.reconstruct)
 app.command()(simulate.simulate)
-app.command()(demo.demo)
+app.command(cls=ResultCommand)(demo.demo)
 app.command()(cbct.cbct)
 app.add_typer(cbct.gaussian, name="gaussian")
 app.command("import")(records.import_patient)
@@ -52,8 +50,4 @@ app.add_typer(physics_trials.app)
 def main() -> None:
     gc.set_threshold(200_000)  # collections while torch loads, and at exit, cost a fifth of a command's time
     atexit.register(gc.freeze)
-    try:
-        app()
-    except (IgrtError, OSError) as error:
-        print("igrt: " + " ".join(str(error).split()), file=sys.stderr)
-        sys.exit(UNUSABLE_INPUT)
+    run(app, "igrt")

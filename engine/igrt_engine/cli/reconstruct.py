@@ -14,13 +14,10 @@ if TYPE_CHECKING:
     from igrt_engine.domain import Exposure, Room
     from igrt_engine.geometry import Array, Grid
 
-# A mistyped option reaches the command, so that an earlier result is withdrawn before the error.
-SETTINGS = {"ignore_unknown_options": True}
-
 
 def reconstruct(
+    files: Annotated[list[Path], Argument(metavar="PLANNING XRAY [XRAY]")],
     out: options.Out,
-    files: Annotated[list[Path] | None, Argument(metavar="PLANNING XRAY [XRAY]")] = None,
     room: Annotated[
         str | None, Option(metavar="ROOM", help="A preset, a stored room or a room file. Plain images need one.")
     ] = None,
@@ -55,10 +52,7 @@ def reconstruct(
 
     The exit status is 0 for a result, 2 for unusable input and 3 for a refusal.
     """
-    files = files or []
     withdraw_result(out, [*files, *(Path(path) for path in (points, room) if path)])
-    if unknown := next((path for path in files if str(path).startswith("-")), None):
-        raise InputError(f"there is no option {unknown}; see igrt reconstruct --help")
     if len(files) not in (2, 3):
         raise InputError(f"give a planning CT and two X-rays, not {len(files)} file(s); see igrt reconstruct --help")
 

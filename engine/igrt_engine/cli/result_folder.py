@@ -2,12 +2,33 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+from typer.core import TyperCommand
+
+from igrt_engine.cli.running import UNUSABLE_INPUT
 from igrt_engine.errors import InputError
 
 RESULT, VOLUME, OVERVIEW, DICOM = "result.json", "volume.nii.gz", "overview.png", "dicom"
 DICOM_FILES = "igrt-*.dcm"
+
+
+class ResultCommand(TyperCommand):
+    """A command line that cannot be parsed withdraws the earlier result too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # typer does not export the class of its usage errors
+            if getattr(error, "exit_code", None) != UNUSABLE_INPUT:
+                raise
+            cause = error.format_message().rstrip(".")  # type: ignore[attr-defined]
+        if out := dict(pairwise(words)).get("--out"):
+            withdraw_result(Path(out), [Path(word) for word in words if word != out])
+        raise InputError(f"{cause}; see igrt {self.name} --help")
 
 
 def withdraw_result(out: Path, inputs: Iterable[Path] = ()) -> None:

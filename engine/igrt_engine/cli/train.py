@@ -1,7 +1,6 @@
 """The `igrt-train` command."""
 
 import json
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from igrt_engine.errors import IgrtError
+from igrt_engine.cli import running
+from igrt_engine.errors import InputError
 
 if TYPE_CHECKING:
     from igrt_engine.training.dataset import Dataset
@@ -65,7 +65,6 @@ def train(
     credit: Credit = None,
 ) -> None:
     """Prepare, train and score a model, and write OUT/MODEL.safetensors."""
-    from igrt_engine.errors import InputError
     from igrt_engine.training import loop
     from igrt_engine.training.dataset import INDEX, open_dataset
     from igrt_engine.training.recipes import Run
@@ -152,11 +151,7 @@ def _progress(title: str, shown: bool = True) -> Iterator[Callable[[float, str],
 
 
 def main() -> None:
-    try:
-        app()
-    except (IgrtError, OSError) as error:
-        print("igrt-train: " + " ".join(str(error).split()), file=sys.stderr)
-        sys.exit(2)
+    running.run(app, "igrt-train")
 
 
 if __name__ == "__main__":

@@ -127,7 +127,9 @@ def test_a_refusal_leaves_only_its_reason(usual, used, capsys):
         (["--encoding", "gamma"], "lin+"),
         (["--model", "none"], "no such model"),
         (["--backend", "abacus"], "no back end"),
-        (["--breathhold"], "no option --breathhold"),
+        (["--breathhold"], "No such option"),
+        (["--room"], "'--room' requires an argument"),
+        (["--dicom=yes"], "does not take a value"),
         (["third.dcm"], "not 4 file(s)"),
     ],
 )
@@ -138,14 +140,21 @@ def test_bad_input_exits_2_in_one_line_and_withdraws_the_earlier_result(usual, u
     assert names(used) == {"dicom/mine.dcm", "notes.txt"}
 
 
+def test_an_option_that_swallows_out_still_withdraws_the_result_but_help_does_not(usual, used):
+    assert igrt("reconstruct", "--out", used, "--help") == 0 and (used / "result.json").exists()
+    assert igrt("reconstruct", *usual, "--target", f"--out={used}") == 2
+    assert names(used) == {"dicom/mine.dcm", "notes.txt"}
+
+
 def test_an_xray_of_another_patient_is_unusable(usual, tmp_path, capsys):
     paths = [makers.rt_image(tmp_path / f"{angle}.dcm", angle) for angle in (45, 135)]
     assert igrt("reconstruct", usual[0], *paths, "--out", tmp_path / "out") == 2
     assert "45.dcm" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-def test_an_input_is_never_replaced(usual, used):
-    assert igrt("reconstruct", used / "volume.nii.gz", *usual[1:], "--out", used) == 2
+@pytest.mark.parametrize("slip", [[], ["--room"]])
+def test_an_input_is_never_replaced(usual, used, slip):
+    assert igrt("reconstruct", used / "volume.nii.gz", *usual[1:], "--out", used, *slip) == 2
     assert (used / "volume.nii.gz").exists() and not (used / "result.json").exists()
     makers.rt_image(used / "xray1.dcm")
     assert igrt("simulate", usual[0], "--out", used) == 2
