@@ -39,6 +39,8 @@ def read_exposure(
     An image that states its gantry angle finds its own imager. Others are taken in the order of the room's
     imagers, and a lone one needs `imager`. `encoding` stands in for the room's.
     """
+    if isinstance(paths, str | Path):
+        raise InputError(f"{paths}: give the X-rays' paths as one list")
     if len(paths) not in (1, 2):
         raise InputError(f"{len(paths)} X-rays were given; give two, or one if the other imager is blocked")
     if imager is not None and len(paths) == 2:
@@ -50,17 +52,13 @@ def read_exposure(
     return pair_up(radiographs, room, geometry=geometry_used(images, room), breath_hold=breath_hold)
 
 
-def read_radiograph(
-    path: Path | str, room: Room | None = None, *, imager: str | int | None = None, encoding: Encoding | None = None
-) -> Radiograph:
-    """`imager` is a name or an index in the room. It is needed where the image states no gantry angle."""
-    return settle(read_image(path), room, imager=imager, encoding=encoding)
-
-
 def settle(
     image: XrayImage, room: Room | None = None, *, imager: str | int | None = None, encoding: Encoding | None = None
 ) -> Radiograph:
-    """The image with its geometry and encoding decided, and the room's panel correction applied."""
+    """The image with its geometry and encoding decided, and the room's panel correction applied.
+
+    `imager` is a name or an index in the room. It is needed where the image states no gantry angle.
+    """
     pixels, geometry = image.pixels, image.imager
     if room is not None:
         own = _assigned(image, room, imager)

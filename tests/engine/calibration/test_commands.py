@@ -11,7 +11,7 @@ from igrt_engine.domain import Encoding, Identity, Radiograph
 from igrt_engine.io.dicom_objects import Study
 from igrt_engine.io.room_file import read_room
 from igrt_engine.io.rt_image import rt_image
-from igrt_engine.io.xray_files import read_radiograph
+from igrt_engine.io.xray_files import read_exposure
 from igrt_engine.simulation.phantom import SimulatedRoom, expose_balls, expose_portal
 
 REAL = SimulatedRoom.built_from(read_room("45-135"))
@@ -98,7 +98,7 @@ def test_a_room_made_from_angles_states_the_polarity_and_corrects_its_panel(igrt
     assert room.imagers[0].project([1, 1, 0]) == pytest.approx([42.5, 28.5])
     dropped = ("PixelIntensityRelationship", "PixelIntensityRelationshipSign")
     write_rt_image(tmp_path / "x.dcm", np.ones((64, 80), "f"), room.imagers[0], *dropped)
-    assert read_radiograph("x.dcm", room).encoding == Encoding(True, -1)
+    assert read_exposure(["x.dcm"], room).radiographs[0].encoding == Encoding(True, -1)
 
     igrt("room set L1 --encoding lin+ --flip-rows B --couch-scale x", 2)
     igrt("room set L1 --encoding lin+ --flip-rows B --axes 4")
@@ -106,7 +106,7 @@ def test_a_room_made_from_angles_states_the_polarity_and_corrects_its_panel(igrt
     for name, level in {"dark": 0, "flood": 9000, "x": 3000}.items():
         Image.fromarray((100 + level * gain).astype(np.uint16)).save(f"{name}.png")
     igrt("panel --room L1 --imager B --dark dark.png --flood flood.png --store")
-    assert np.ptp(read_radiograph("x.png", store.open("L1"), imager="B").pixels) < 3
+    assert np.ptp(read_exposure(["x.png"], store.open("L1"), imager="B").radiographs[0].pixels) < 3
     assert "4 axes" in igrt("room show L1")
 
 

@@ -18,7 +18,7 @@ from igrt_engine.io.dicom_objects import Study, write_dataset, write_datasets
 from igrt_engine.io.patient_files import read_patient
 from igrt_engine.io.room_file import read_room
 from igrt_engine.io.rt_image import rt_image
-from igrt_engine.io.xray_files import read_radiograph
+from igrt_engine.io.xray_files import read_exposure
 from igrt_engine.io.xray_images import read_image
 from igrt_engine.projection import resample
 from tests.engine.io.makers import FRAME, counts, ct, plan, structures
@@ -170,7 +170,7 @@ def test_an_rt_image_reads_back(case, tmp_path, seed):
     imager = Imager.on_gantry("a", gantry, 900, 1620, (48, 64), (3, 2), (-50, 80), (x, y), angle)
     sent = Radiograph(counts(seed, (48, 64)) / 7 - 50, imager, Encoding(True, -1), couch_angle_deg=-30)
     write_dataset(rt_image(sent, Study(case[0].identity)), tmp_path / "a.dcm")
-    back = read_radiograph(tmp_path / "a.dcm")
+    (back,) = read_exposure([tmp_path / "a.dcm"]).radiographs
     assert back.imager.project([30, -20, 50]) == pytest.approx(imager.project([30, -20, 50]), abs=1e-3)
     assert back.pixels == pytest.approx(sent.pixels, abs=0.07)
     assert (back.encoding, back.couch_angle_deg) == (sent.encoding, -30)

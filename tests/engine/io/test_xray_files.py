@@ -11,11 +11,15 @@ from igrt_engine.domain import Encoding
 from igrt_engine.domain.room import PanelCorrection
 from igrt_engine.errors import InputError
 from igrt_engine.io.room_file import read_room
-from igrt_engine.io.xray_files import read_exposure, read_radiograph
+from igrt_engine.io.xray_files import read_exposure
 from tests.engine.io.makers import counts, ct, item, rt_image, save
 
 PRESET = read_room("45-135")
 NO_POLARITY = {"PixelIntensityRelationship": None, "PixelIntensityRelationshipSign": None}
+
+
+def read_radiograph(path, room=None, **stated):
+    return read_exposure([path], room, **stated).radiographs[0]
 
 
 def measured(columns_off=0.0, **changes):
@@ -41,6 +45,11 @@ def test_rt_image_geometry_worked_out_by_hand(tmp_path, header, pixel):
     usual = {"ImagePlanePixelSpacing": [1, 2], "RTImagePosition": [-50, 35]}
     imager = read_radiograph(rt_image(tmp_path / "a", 90, **usual | header)).imager
     assert imager.project([0, 10, -20]) == pytest.approx(pixel)
+
+
+def test_a_bare_path_is_not_taken_letter_by_letter():
+    with pytest.raises(InputError, match="as one list"):
+        read_exposure("a.dcm", "b.dcm")
 
 
 def test_header_facts(tmp_path):
