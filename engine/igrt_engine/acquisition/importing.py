@@ -61,7 +61,7 @@ def survey(folder: Path, inbox: Inbox) -> dict[Offer, dict[str, Sequence[float]]
         try:
             readable = offer.structure_set and not offer.problem
             drawn = structures(offer.structure_set, offer.series).values() if readable else ()
-            found[offer] = {structure.name: structure.centroid_lps_mm for structure in drawn}
+            found[offer] = {one.name: one.centroid_lps_mm for one in drawn if one.contours_lps_mm}
         except InputError as error:
             found[replace(offer, problem=str(error))] = {}
     return found

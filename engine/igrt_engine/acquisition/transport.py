@@ -16,13 +16,8 @@ from igrt_engine.errors import IgrtError
 from igrt_engine.records.inbox import Inbox
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-PLANNING_CLASSES = (
-    uid.CTImageStorage,
-    uid.EnhancedCTImageStorage,
-    uid.RTStructureSetStorage,
-    uid.RTPlanStorage,
-    uid.RTIonPlanStorage,
-)
+CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+PLANNING_CLASSES = (*CT_CLASSES, uid.RTStructureSetStorage, uid.RTPlanStorage, uid.RTIonPlanStorage)
 XRAY_CLASSES = (
     uid.RTImageStorage,
     uid.DigitalXRayImageStorageForPresentation,
@@ -93,7 +88,7 @@ def hurry(event: Event) -> None:
 
 
 def keep(event: Event, inbox: Inbox, port: int, arriving: Counter[str]) -> int:
-    """Answer a C-STORE: success means that the object is on disk. `arriving` counts the slices of each CT."""
+    """Answer a C-STORE: success means that the object is on disk. `arriving` counts the objects of each CT."""
     try:
         content = event.encoded_dataset()
         wanted = ["SpecificCharacterSet", "ImageType", "SOPInstanceUID", "PatientID", "SeriesInstanceUID"]
@@ -106,7 +101,7 @@ def keep(event: Event, inbox: Inbox, port: int, arriving: Counter[str]) -> int:
     if len(content) > LARGEST_OBJECT_BYTES:
         return OUT_OF_RESOURCES
     try:
-        if event.request.AffectedSOPClassUID == uid.CTImageStorage:
+        if event.request.AffectedSOPClassUID in CT_CLASSES:
             if series not in arriving:
                 inbox.mark_unfinished(series)
             arriving[series] += 1

@@ -17,6 +17,10 @@ MOST_PIXELS_ACROSS = 256  # of a solid, so that a body outline stays small
 SUBROWS = 4
 
 
+class NotPlanarError(InputError):
+    """A structure's contours do not lie on parallel planes."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Stack:
     """Contours in the coordinates of their own planes."""
@@ -102,7 +106,7 @@ def _stack(name: str, contours: Sequence[Array]) -> _Stack | None:
     outlines: list[list[Array]] = []
     for points in sorted((contour @ axes.T for contour in contours), key=lambda points: float(points[0, 2])):
         if np.ptp(points[:, 2]) > 0.5:
-            raise InputError(f"the contours of {name!r} are not on parallel planes; export them on the CT's slices")
+            raise NotPlanarError(f"the contours of {name!r} are not on parallel planes; export them on the CT's slices")
         if not heights or points[:, 2].mean() - heights[-1] > SAME_PLANE_MM:
             heights.append(float(points[:, 2].mean()))
             outlines.append([])

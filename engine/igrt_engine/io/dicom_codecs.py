@@ -17,8 +17,9 @@ CODECS = {
 }
 
 
-def stored_pixels(dataset: Dataset) -> Array:
-    return pixel_array(dataset, decoding_plugin=PLUGIN if dataset.file_meta.TransferSyntaxUID in CODECS else "")
+def stored_pixels(dataset: Dataset, frame: int | None = None) -> Array:
+    plugin = PLUGIN if dataset.file_meta.TransferSyntaxUID in CODECS else ""
+    return pixel_array(dataset, index=frame, decoding_plugin=plugin)
 
 
 def is_available(syntax: str) -> bool:

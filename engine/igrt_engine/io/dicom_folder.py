@@ -12,7 +12,7 @@ from pydicom.uid import CTImageStorage, RTIonPlanStorage, RTPlanStorage, RTStruc
 from igrt_engine.domain import Identity
 from igrt_engine.errors import InputError
 from igrt_engine.io.damage import reading
-from igrt_engine.io.dicom_ct import Series, Slice, series_grid, slice_of
+from igrt_engine.io.dicom_ct import Series, Slice, series_grid, slices_of
 from igrt_engine.io.dicom_files import SYNTHETIC_CT, is_dicom, open_dicom, text
 from igrt_engine.io.dicom_rt import Plan, StructureSet, plan_of, structure_set_of
 
@@ -109,8 +109,8 @@ def _read_headers(paths: list[Path]) -> tuple[list[Series], list[StructureSet], 
                 series_uid = text(header, "SeriesInstanceUID")
                 try:
                     with reading(path):
-                        one = slice_of(path, header)
-                    stacks.setdefault(series_uid, (header, []))[1].append(one)
+                        for one in slices_of(path, header):
+                            stacks.setdefault(series_uid, (header, []))[1].append(one)
                 except InputError as error:
                     unreadable.setdefault(series_uid, error)
             elif modality:

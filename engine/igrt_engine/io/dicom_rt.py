@@ -7,6 +7,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from igrt_engine.domain import Identity, Structure
+from igrt_engine.domain.contours import NotPlanarError
 from igrt_engine.errors import InputError
 from igrt_engine.io.damage import reading
 from igrt_engine.io.dicom_ct import Series
@@ -28,10 +29,6 @@ class StructureSet:
     series_uids: frozenset[str]  # on which it was drawn
     image_uids: frozenset[str]
     roi_names: dict[int, str]  # by ROI number
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.roi_names.values())
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,10 @@ def structure_set_of(path: Path, header: Dataset) -> StructureSet:
 
 
 def read_structures(structure_set: StructureSet, series: Series) -> dict[int, Structure]:
-    """By ROI number. Points, lines and empty ROIs enclose nothing, and are left out."""
+    """By ROI number. Points, lines and empty ROIs enclose nothing, and are left out.
+
+    One that is not on parallel planes is given without contours, so that no other is taken for the target in its place.
+    """
     structures, heights_mm, normal = {}, series.heights_mm, series.slices[0].normal
     with reading(structure_set.path):
         dataset = open_dicom(structure_set.path)
@@ -90,7 +90,11 @@ def read_structures(structure_set: StructureSet, series: Series) -> dict[int, St
             contours = [points.reshape(-1, 3) for one in closed if (points := numbers(one, "ContourData")) is not None]
             name, colour = structure_set.roi_names.get(key, f"ROI {key}"), numbers(roi, "ROIDisplayColor")
             looks = {} if colour is None or len(colour) != 3 else {"colour": tuple(map(int, colour.clip(0, 255)))}
-            if structure := structure_on(name, contours, heights_mm, normal):
+            try:
+                structure = structure_on(name, contours, heights_mm, normal)
+            except NotPlanarError:
+                structure = Structure(name, (), (np.nan,) * 3, np.nan)
+            if structure:
                 structures[key] = replace(structure, kind=kinds.get(key, ""), **looks)  # type: ignore[arg-type]
     return structures
 

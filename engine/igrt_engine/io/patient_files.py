@@ -1,15 +1,16 @@
 """A patient from a volume file, or from a DICOM folder with its structures and plan."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from igrt_engine.domain import DicomOrigin, Patient, Structure
+from igrt_engine.domain import Patient, Structure
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Placement, Position
 from igrt_engine.geometry.placement import intended_couch_angle
 from igrt_engine.io.choices import ChoiceError, answering_to
 from igrt_engine.io.damage import reading
-from igrt_engine.io.dicom_ct import read_series
+from igrt_engine.io.dicom_ct import Series, read_series
 from igrt_engine.io.dicom_folder import Offer, list_offers
 from igrt_engine.io.dicom_picks import pick_offer
 from igrt_engine.io.dicom_rt import read_structures
@@ -79,14 +80,10 @@ def open_offer(
     place = offer.isocentre_lps_mm if isocenter is None else isocenter
     placement = _placement(source, place, position or offer.position, angle)
 
-    rois = read_structures(offer.structure_set, series) if offer.structure_set else {}
-    prescribed = [roi for key, roi in rois.items() if plan and key in plan.target_rois]
-    drawn = tuple(rois.values())
-    chosen = _evident_target(prescribed, drawn) if target is None else _named(drawn, target, offer.files[-1])
-    origin = DicomOrigin(series.study_uid, series.uid, series.frame_uid, tuple(one.uid for one in series.slices))
+    drawn, chosen = _structures_and_target(offer, series, target)
     label = plan.label if plan else ""
     ct, beams_deg = read_series(series), offer.couch_angles_deg
-    return _checked(source, Patient(ct, placement, offer.identity, label, drawn, chosen, origin, beams_deg))
+    return _checked(source, Patient(ct, placement, offer.identity, label, drawn, chosen, series.origin, beams_deg))
 
 
 def parse_point(point: Point) -> tuple[float, float, float]:
@@ -112,6 +109,22 @@ def _checked(source: Path, patient: Patient) -> Patient:
         spans = ", ".join(f"{axis} {low:.0f} to {high:.0f}" for axis, low, high in zip("xyz", *grid.bounds_lps_mm))
         raise InputError(f"{source}: the isocentre {isocentre} is outside the CT ({spans}); give it in LPS mm")
     return patient
+
+
+def _structures_and_target(
+    offer: Offer, series: Series, name: str | None
+) -> tuple[tuple[Structure, ...], Structure | None]:
+    rois = read_structures(offer.structure_set, series) if offer.structure_set else {}
+    prescribed = [roi for key, roi in rois.items() if offer.plan and key in offer.plan.target_rois]
+    listed, source = list(rois.values()), offer.structure_set.path if offer.structure_set else offer.files[-1]
+    target = _evident_target(prescribed, listed) if name is None else _named(listed, name, source)
+    drawn = tuple(one for one in listed if one.contours_lps_mm)
+    if left_out := ", ".join(repr(one.name) for one in listed if one not in drawn):
+        cause = f"the contours of {left_out} are not on parallel planes"
+        if name is not None and target not in drawn:
+            raise InputError(f"{source}: {cause}; export them on the CT's slices")
+        warnings.warn(f"{cause}, and are left out", stacklevel=2)
+    return drawn, target if target in drawn else None
 
 
 def _named(structures: Sequence[Structure], name: str, source: Path | str) -> Structure:

@@ -59,6 +59,25 @@ def ct(folder, series=SERIES, step=(0, 0, 3), hu=None, modality="CT", **values):
     return paths
 
 
+def enhanced_ct(path, slices, **values):
+    """Those slices of `ct`, as the frames of one file. Each has an intercept of its own."""
+    shared = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
+        PixelMeasuresSequence=[item(PixelSpacing=[1.5, 2])],
+    )
+    frames = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[-40, -24, 100 + 3 * k])],
+            PixelValueTransformationSequence=[item(RescaleIntercept=-1024 - k, RescaleSlope=1)],
+        )
+        for k in slices
+    ]
+    header = {"SeriesInstanceUID": SERIES, "FrameOfReferenceUID": FRAME, "PatientPosition": "HFS"}
+    header |= {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": frames}
+    pixels = np.array([phantom()[k] + 1024 + k for k in slices], np.uint16)
+    return save(path, uid.EnhancedCTImageStorage, "CT", pixels, **header | values)
+
+
 def square(x, y, z, half):
     return np.array(
         [[x - half, y - half, z], [x + half, y - half, z], [x + half, y + half, z], [x - half, y + half, z]]

@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from pydicom import uid
 from pydicom.encaps import encapsulate, get_frame
 
@@ -13,7 +14,7 @@ from igrt_engine.io.choices import ChoiceError
 from igrt_engine.io.dicom_folder import list_offers
 from igrt_engine.io.patient_files import read_patient
 from igrt_engine.io.volume_files import write_volume
-from tests.engine.io.makers import FRAME, ct, item, phantom, plan, save, square, structures
+from tests.engine.io.makers import FRAME, ct, enhanced_ct, item, phantom, plan, save, square, structures
 
 HERE = (0, 0, 106)
 
@@ -58,6 +59,32 @@ def test_signed_slices_compressed_by_dcmtk(tmp_path, tool, bits):
     assert np.array_equal(read_patient(tmp_path, isocenter=HERE).ct.hu, phantom())
     spoil(path, PixelData=encapsulate([get_frame(pydicom.dcmread(path).PixelData, 0)[:-60]]))
     with pytest.raises(InputError, match=f"{path.name}: damaged"):
+        read_patient(tmp_path, isocenter=HERE)
+
+
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.JPEG2000Lossless])
+def test_an_enhanced_ct_in_two_files_with_frames_in_any_order(tmp_path, syntax):
+    enhanced_ct(tmp_path / "a", [4, 0, 2], syntax=syntax)
+    enhanced_ct(tmp_path / "b", [5, 3, 1], syntax=syntax)
+    structures(tmp_path / "rs.dcm")
+    patient = read_patient(tmp_path, isocenter=HERE)
+    assert np.array_equal(patient.ct.hu, phantom()) and patient.target.name == "Tumour"
+    assert patient.ct.grid.to_lps([3, 2, 1]).tolist() == [-34, -21, 103]
+    assert (patient.dicom.frame_of_reference_uid, patient.dicom.image_uids) == (FRAME, ())
+
+
+def test_an_enhanced_ct_lies_where_itk_puts_it(tmp_path):
+    image = sitk.ReadImage(enhanced_ct(tmp_path / "a.dcm", range(6)))
+    ours = read_patient(tmp_path, isocenter=HERE).ct.grid.to_lps([3, 2, 5])
+    assert ours == pytest.approx(image.TransformIndexToPhysicalPoint((3, 2, 5)))
+
+
+@pytest.mark.parametrize(
+    ("slices", "cause"), [([0, 1, 3, 4, 5], "a, frame 2: .*missing"), ([0, 1, 2, 3] * 2, "a, frame 5: .*same place")]
+)
+def test_an_enhanced_ct_must_be_one_whole_stack(tmp_path, slices, cause):
+    enhanced_ct(tmp_path / "a", slices)
+    with pytest.raises(InputError, match=cause):
         read_patient(tmp_path, isocenter=HERE)
 
 
@@ -114,6 +141,17 @@ def test_a_target_is_taken_only_where_it_is_evident(folder):
     plan(folder / "A.dcm", DoseReferenceSequence=[item(DoseReferenceType="TARGET", ReferencedROINumber=2)])
     assert read_patient(folder).target.name == "Ring é肺"
     assert choices(folder, target="Empty") == ("target", ["Tumour", "Ring é肺"])
+
+
+def test_an_roi_off_the_planes_is_left_out_and_no_other_is_taken_for_it(folder):
+    dataset = pydicom.dcmread(structures(folder / "rs.dcm", kinds=("GTV", "PTV")))
+    dataset.ROIContourSequence[0].ContourSequence[1].ContourData[2] = 108
+    dataset.save_as(folder / "rs.dcm")
+    with pytest.warns(UserWarning, match="'Tumour' are not on parallel planes"):
+        patient, chosen = read_patient(folder), read_patient(folder, target="Ring é肺")
+    assert [one.name for one in patient.structures] == ["Ring é肺"] == [chosen.target.name] and patient.target is None
+    with pytest.raises(InputError, match=r"rs\.dcm: the contours of 'Tumour' are not on parallel planes"):
+        read_patient(folder, target="Tumour")
 
 
 def test_references_pick_the_series(folder):
@@ -200,7 +238,7 @@ def cut(path, kept):
         (lambda f: spoil(f / "CT/2-3-2", ImagePositionPatient=[-38, -24, 106]), r"2-3-2: it lies to one side"),
         (lambda f: spoil(f / "CT/2-3-2", ImagePositionPatient=None), r"2-3-2: it states no position"),
         (lambda f: spoil(f / "CT/2-3-2", PatientID="P2"), r"2-3-2: its patient"),
-        (lambda f: spoil(f / "CT/2-3-2", NumberOfFrames=2), r"2-3-2: a multi-frame"),
+        (lambda f: spoil(f / "CT/2-3-2", NumberOfFrames=2), r"2-3-2: it has 2 frames, and states the place of 0"),
         (lambda f: ct(f / "CT", Rows=30000, Columns=30000), r"past the limit"),
         (lambda f: spoil(f / "rs.dcm", PatientID="P2"), r"rs.dcm: its patient ID is 'P2'"),
         (lambda f: spoil(f / "A.dcm", PatientID=""), r"A.dcm: its patient ID is ''"),
