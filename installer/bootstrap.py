@@ -2,10 +2,12 @@
 
 python3 installer/bootstrap.py demo [OPTIONS]   the console in demo mode; with no display, a result and a picture
 python3 installer/bootstrap.py test [OPTIONS]   the tests; options go to pytest
+python3 installer/bootstrap.py bundle --help    an installer for a PC with no network
 """
 
 import ctypes.util
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -15,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv"
-PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+BIN = "Scripts" if os.name == "nt" else "bin"
+PROGRAMS = ENVIRONMENT / BIN
 PINS = ROOT / "installer" / "pins.txt"
 
 # Debian packages, each by a library or program that shows it is there.
@@ -52,12 +55,16 @@ def missing_packages(libraries: dict[str, str], programs: dict[str, str]) -> lis
     ]
 
 
+def how_to_install(packages: list[str]) -> str:
+    return "On Debian or Ubuntu, run:\n  sudo apt-get install " + " ".join(packages)
+
+
 def provide(packages: list[str]) -> bool:
     """Install them if we may; otherwise say how."""
     if not packages:
         return True
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        print("Some system packages are missing. On Debian or Ubuntu, run:\n  sudo apt-get install", *packages)
+        print("Some system packages are missing.", how_to_install(packages))
         return False
     if "orthanc" in packages and Path("/run/systemd/system").is_dir():
         print("Masking the orthanc service, which would listen on the network. The tests start their own.")
@@ -68,6 +75,10 @@ def provide(packages: list[str]) -> bool:
     return True
 
 
+def create_venv(folder: Path, *, with_pip: bool) -> None:
+    venv.create(folder, with_pip=with_pip, symlinks=os.name != "nt")
+
+
 def make_environment(extras: str) -> None:
     """Does nothing when the pins and the project file are as they were last time."""
     wanted = hashlib.sha256(PINS.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
@@ -76,8 +87,10 @@ def make_environment(extras: str) -> None:
         return
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", flush=True)
     if not shutil.which("pip", path=PROGRAMS):
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet"]
+        if not importlib.util.find_spec("ensurepip") and not provide([f"python3.{sys.version_info.minor}-venv"]):
+            sys.exit(1)
+        create_venv(ENVIRONMENT, with_pip=True)
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "--constraint", str(PINS), "--editable", f".{extras}"], check=True, cwd=ROOT)
     stamp.write_text(wanted)
 
@@ -101,8 +114,14 @@ def test(options: list[str]) -> int:
     return subprocess.run([str(PROGRAMS / "python"), "-m", "pytest", *options], cwd=ROOT).returncode
 
 
+def bundle(options: list[str]) -> int:
+    make_environment("")
+    command = [str(PROGRAMS / "python"), "-m", "installer.bundle", *options]
+    return subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode
+
+
 def main(arguments: list[str]) -> int:
-    job = {"demo": demo, "test": test}.get(arguments[0] if arguments else "")
+    job = {"demo": demo, "test": test, "bundle": bundle}.get(arguments[0] if arguments else "")
     if job is None or sys.version_info < (3, 11):
         print(__doc__, file=sys.stderr)
         return 2

@@ -51,3 +51,13 @@ def test_the_demo_installs_once_and_suits_the_display(commands, monkeypatch, dis
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     assert bootstrap.main(["demo"]) == bootstrap.main(["demo"]) == 0
     assert [words[-1] for words in commands] == [".", last_word, last_word]
+
+
+def test_debians_python_without_pip_is_named(commands, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(bootstrap, "PROGRAMS", tmp_path)
+    monkeypatch.setattr(bootstrap.os, "geteuid", lambda: 1000)
+    monkeypatch.setitem(sys.modules, "ensurepip", None)
+    with pytest.raises(SystemExit):
+        bootstrap.main(["demo"])
+    assert f"apt-get install python3.{sys.version_info.minor}-venv" in capsys.readouterr().out
+    assert not commands

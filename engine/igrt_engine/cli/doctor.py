@@ -20,7 +20,10 @@ def doctor() -> None:
 
     say("igrt", f"{__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
     say("processor", f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
-    say("GPU", torch.cuda.get_device_name() if torch.cuda.is_available() else "none that torch can use")
+    no_gpu = "this torch is not built for CUDA"
+    if torch.version.cuda:
+        no_gpu = f"torch finds no NVIDIA GPU with a driver for CUDA {torch.version.cuda}"
+    say("GPU", torch.cuda.get_device_name() if torch.cuda.is_available() else f"none in use: {no_gpu}")
     for package in (
         "torch",
         "numba",

@@ -1,0 +1,1 @@
+"""Setting up a checkout, and the offline bundle. What runs on the PC needs the standard library alone."""
