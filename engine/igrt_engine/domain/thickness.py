@@ -27,9 +27,7 @@ def scan_of(
     """
     water_per_mm = MEAN_WATER_PER_MM if water_per_mm is None else water_per_mm
     if not 0 < water_per_mm < np.inf:
-        raise InputError(
-            f"water cannot attenuate by {water_per_mm:g} a millimetre; at 120 kV it is {MEAN_WATER_PER_MM}"
-        )
+        raise InputError(f"water cannot attenuate by {water_per_mm:g} a millimetre; {MEAN_WATER_PER_MM} is usual")
     first = radiographs[0]
     if first.encoding.logarithmic and None in (first.encoding.open_field, first.encoding.log_gain):
         raise InputError(f"{first.label}: its values are logarithms, so HU need --open-field and --log-gain")

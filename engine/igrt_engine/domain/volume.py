@@ -1,6 +1,9 @@
 """A CT, real or estimated."""
 
 from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
 
 from igrt_engine.geometry import Array, Grid
 
@@ -11,3 +14,10 @@ AIR_HU = -1000
 class Volume:
     hu: Array  # [z, y, x], int16 or float32, finite
     grid: Grid
+
+
+def matter_corners_lps_mm(ct: Volume) -> Array:
+    """The [8, 3] corners of the box of voxels that holds all of a scan but the air around it."""
+    matter = ct.hu.max(0) > -900
+    rows, columns = (np.flatnonzero(matter.any(axis))[[0, -1]] for axis in (1, 0))
+    return ct.grid.to_lps(list(product(columns, rows, (0, len(ct.hu) - 1))))

@@ -66,6 +66,13 @@ class Grid:
             return self
         return Grid.covering(*self.bounds_lps_mm, self.spacing_mm)
 
+    def grown_to(self, points_lps_mm: ArrayLike) -> "Grid":
+        """The same voxels, and as many more around them as it takes to hold the [n, 3] points."""
+        index = np.rint(self.to_index(points_lps_mm)).astype(int)
+        first = np.minimum(index.min(0), 0)
+        x, y, z = (np.maximum(index.max(0) + 1, self.shape[::-1]) - first).tolist()
+        return Grid((z, y, x), self.index_to_lps @ affine(np.eye(3), first))
+
     def binned(self, factors: ArrayLike) -> "Grid":
         """Whole blocks of (x, y, z) voxels as single voxels. What does not fill a block is left out."""
         steps = np.broadcast_to(factors, 3)

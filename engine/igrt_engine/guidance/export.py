@@ -16,4 +16,4 @@ def dicom_datasets(
     """Pass `today` if it is already at hand."""
     ct, as_planned = coarsened(patient.ct, 1.0), result.placement.lps_to_room()
     drrs_mm = [radiograph_mm(ct, one.imager, as_planned) for one in exposure.radiographs]
-    return result_datasets(patient, exposure, result, today or todays_ct(patient, result), drrs_mm)
+    return result_datasets(patient, exposure, result, today or todays_ct(patient, result, whole=True), drrs_mm)

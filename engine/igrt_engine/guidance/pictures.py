@@ -3,14 +3,20 @@
 from functools import lru_cache
 
 from igrt_engine.domain import Guidance, Patient, Volume
+from igrt_engine.domain.volume import matter_corners_lps_mm
 from igrt_engine.geometry import Array, Imager, Move
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.projection import radiograph_mm, resample
 
 
-def todays_ct(patient: Patient, result: Guidance) -> Volume:
-    """Today's HU as the patient lies, on an axial grid with the planning CT's voxels."""
+def todays_ct(patient: Patient, result: Guidance, *, whole: bool = False) -> Volume:
+    """Today's HU as the patient lies, on an axial grid with the planning CT's voxels.
+
+    A `whole` one has further voxels wherever the patient has shifted past those.
+    """
     grid = patient.ct.grid.upright()
+    if whole:
+        grid = grid.grown_to(result.anatomy.rigid(matter_corners_lps_mm(patient.ct)))
     return resample(patient.ct, grid, result.anatomy) if result.follows_tissue else resample(result.volume, grid)
 
 

@@ -1,6 +1,5 @@
 """The correction and the deformation as DICOM registration objects, both in the planning CT's frame."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,14 @@ from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, DeformableSpatialRegistrationStorage, SpatialRegistrationStorage
 
 from igrt_engine.domain import Anatomy, DicomOrigin, Guidance, Volume
+from igrt_engine.domain.volume import matter_corners_lps_mm
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.io.dicom_objects import Study, date_and_time, decimals, item, new_object, reference
+from igrt_engine.projection.resampling import displacements_mm
 
-MOST_VECTORS = 1_000_000
+MOST_VECTORS = 10_000_000
+SPACINGS_MM = (6.0, 3.0, 2.0)
+CLOSE_ENOUGH_MM = 0.5
 
 
 def spatial_registration(study: Study, planning: DicomOrigin, today: DicomOrigin, result: Guidance) -> Dataset:
@@ -46,17 +49,13 @@ def deformable_registration(
 
     The standard allows matrices beside the vectors, but readers differ on them, so there are none.
     """
-    grid = _vector_grid(ct, float(anatomy.grid.spacing_mm.min()))
-    planned = grid.to_lps(np.indices(grid.shape)[::-1].reshape(3, -1).T)
-    with ThreadPoolExecutor(2) as pool:
-        located = pool.map(anatomy.locate, np.array_split(planned, grid.shape[0]))
-        vectors = np.concatenate([part.today_lps_mm for part in located]) - planned
+    grid, vectors = _vectors(anatomy, ct)
     deformation = item(
         ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
         ImagePositionPatient=decimals(grid.origin_lps_mm),
         GridDimensions=list(grid.shape[::-1]),
         GridResolution=grid.spacing_mm.tolist(),
-        VectorGridData=vectors.astype("<f4").tobytes(),
+        VectorGridData=vectors.astype("<f4", copy=False).tobytes(),
     )
     kind, description = DeformableSpatialRegistrationStorage, "Estimated deformation, plan to today"
     dataset = _registration(study, kind, 4, planning, today, "DEFORMATION", description)
@@ -71,13 +70,21 @@ def deformable_registration(
     return dataset
 
 
-def _vector_grid(ct: Volume, finest_mm: float) -> Grid:
-    """Over the whole scan but the air around it."""
-    matter = ct.hu[:, ::4, ::4] > -900
-    rows, columns = (4 * np.flatnonzero(matter.any((0, axis)))[[0, -1]] + [-8, 8] for axis in (2, 1))
-    corners = ct.grid.to_lps([(x, y, z) for x in columns for y in rows for z in (-1, len(matter))])
-    spacing_mm = max(finest_mm, round(float(np.ptp(corners, axis=0).prod() / MOST_VECTORS) ** (1 / 3), 1))
-    return Grid.covering(corners.min(0).round(1), corners.max(0), spacing_mm)
+def _vectors(anatomy: Anatomy, ct: Volume) -> tuple[Grid, Array]:
+    """Over the whole scan but the air around it, as close together as a reader who interpolates needs them."""
+    corners, margin_mm = matter_corners_lps_mm(ct), ct.grid.spacing_mm
+    low, high = (corners.min(0) - margin_mm).round(1), corners.max(0) + margin_mm
+    finest_mm = round(float((high - low).prod() / MOST_VECTORS) ** (1 / 3), 1)
+    *coarser, finest = (Grid.covering(low, high, max(spacing_mm, finest_mm)) for spacing_mm in SPACINGS_MM)
+    for grid in coarser:
+        vectors = displacements_mm(anatomy, grid)
+        between = vectors
+        for _ in range(3):
+            between = np.moveaxis((between[1:] + between[:-1]) / 2, 0, 2)
+        middles = Grid.axial(between.shape[:3], low + grid.spacing_mm / 2, grid.spacing_mm)
+        if np.linalg.norm(between - displacements_mm(anatomy, middles), axis=-1).max() <= CLOSE_ENOUGH_MM:
+            return grid, vectors
+    return finest, displacements_mm(anatomy, finest)
 
 
 def _registration(

@@ -240,6 +240,27 @@ def resample(
 
 
 @threaded
+def solve(field: Array, to_field: Array, per_mm: Array, out: Array) -> None:
+    """For each point p of a lattice, the [3, z, y, x] shift in millimetres to the x for which x + field(x) = p."""
+    _, slices, rows, columns = out.shape
+    for job in prange(slices * rows):
+        k, j = job // rows, job % rows
+        for done in range(0, columns, WIDTH):
+            x, y, z = _apply(to_field, ramp() + done, j, k, 1.0)
+            a = b = c = ramp() * 0
+            for _step in range(40):
+                u, v, w = _apply(per_mm, a, b, c, 0.0)
+                u, v, w = x + u, y + v, z + w
+                u, v, w = a + _held(field[0], u, v, w), b + _held(field[1], u, v, w), c + _held(field[2], u, v, w)
+                a, b, c = a - 0.6 * u, b - 0.6 * v, c - 0.6 * w
+                if total(u * u + v * v + w * w) < 1e-4:
+                    break
+            store(out[0, k, j], done, a)
+            store(out[1, k, j], done, b)
+            store(out[2, k, j], done, c)
+
+
+@threaded
 def descend(density: Array, images: Array, to_pixel: Array, pool: int, out: Array) -> None:
     nz, ny, nx = density.shape
     for block in prange(nz // pool):

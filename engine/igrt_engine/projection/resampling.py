@@ -31,3 +31,17 @@ def resample(volume: Volume, grid: Grid, anatomy: Anatomy | None = None, *, endl
     maps = field, to_field, volume.grid.lps_to_index[:3], squeeze, to_squeeze
     compiled.run(compiled.resample, hu, onto(volume.grid), float(AIR_HU), 0.0, endless, *maps, out)
     return Volume(out, grid)
+
+
+def displacements_mm(anatomy: Anatomy, grid: Grid) -> Array:
+    """[z, y, x, 3] from each planning point of a grid to its place today: `anatomy.locate`, for millions of points."""
+    field, to_index = np.ascontiguousarray(anatomy.field_mm, np.float32), anatomy.grid.lps_to_index
+    compiled.check_shape(field.shape[1:], thinnest=1)
+    shifts = np.empty((3, *grid.shape), np.float32)
+    compiled.run(compiled.solve, field, (to_index @ grid.index_to_lps)[:3], to_index[:3], shifts)
+    vectors, turn = np.empty((*grid.shape, 3), np.float32), anatomy.rigid.matrix[:3, :3]
+    lowest = grid.to_lps(np.indices((1, *grid.shape[1:]))[::-1, 0].transpose(1, 2, 0))
+    for level in range(len(vectors)):
+        planned = lowest + level * grid.index_to_lps[:3, 2]
+        vectors[level] = anatomy.rigid(planned) - planned + np.tensordot(shifts[:, level], turn, (0, 1))
+    return vectors

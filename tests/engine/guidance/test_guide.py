@@ -51,6 +51,18 @@ def test_the_volumes_show_the_patient_as_they_lie():
     assert np.abs(resample(result.volume, box).hu - right).mean() < 0.7 * on_bones
 
 
+def test_the_whole_volume_loses_nothing_that_has_shifted_past_the_plan():
+    result, patient = breathing()[0], demo_patient()
+    usual, whole = todays_ct(patient, result), todays_ct(patient, result, whole=True)
+    roomy = resample(
+        patient.ct, patient.ct.grid.grown_to(np.add(patient.ct.grid.bounds_lps_mm, [[-30], [30]])), result.anatomy
+    )
+    counts = [int((each.hu > -500).sum()) for each in (usual, whole, roomy)]
+    assert usual.hu.shape == patient.ct.hu.shape and counts[0] < 0.995 * counts[1]
+    assert counts[1] == pytest.approx(counts[2], rel=1e-3)
+    assert np.abs(resample(whole, usual.grid).hu - usual.hu).mean() < 0.1
+
+
 def test_re_projection_fits_better_than_the_bones_and_the_plan():
     result, _, _ = breathing()
     radiograph = exposed(ERROR, 12.0, breath_hold=True)[0].radiographs[1]

@@ -121,6 +121,20 @@ def test_the_field_takes_the_plan_to_today(exported):
     assert POINT + offset == pytest.approx(wholly(POINT), abs=0.01)
 
 
+def test_the_vectors_lie_closer_where_tissue_slides(case):
+    patient, exposure, result, *rest = case
+
+    def spacing_mm(field):
+        changed = replace(result, anatomy=replace(result.anatomy, field_mm=field))
+        objects = result_datasets(patient, exposure, changed, *rest)
+        (written,) = (one for one in objects if "DeformableRegistrationSequence" in one)
+        return written.DeformableRegistrationSequence[0].DeformableRegistrationGridSequence[0].GridResolution[0]
+
+    sliding = result.anatomy.field_mm.copy()
+    sliding[2, :, :, 15:] = 10
+    assert (spacing_mm(result.anatomy.field_mm), spacing_mm(sliding)) == (6, 3)
+
+
 def test_the_moved_contours_keep_their_holes_and_names(exported):
     tumour, ring = read_patient(exported, isocenter=POINT).structures
     assert tumour.centroid_lps_mm == pytest.approx(wholly(np.array([5, -2, 106])), abs=0.1)

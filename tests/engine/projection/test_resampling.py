@@ -7,6 +7,7 @@ from scipy import ndimage
 from igrt_engine.domain import Anatomy, Volume
 from igrt_engine.geometry import Grid, Imager, Move, Placement, Position
 from igrt_engine.projection import coarsened, radiograph_mm, resample
+from igrt_engine.projection.resampling import displacements_mm
 
 PLACEMENT = Placement((0, 0, 0), Position.HFS)
 
@@ -36,6 +37,14 @@ def test_locating_inverts_the_pull(seed):
     rng = np.random.default_rng(seed)
     anatomy, points = smooth_anatomy(rng), rng.uniform(-40, 40, (20, 3))
     np.testing.assert_allclose(anatomy.to_planning(anatomy.locate(points).today_lps_mm), points, atol=0.01)
+
+
+@given(st.integers(0, 999))
+def test_a_lattice_is_located_like_its_points(seed):
+    anatomy, grid = smooth_anatomy(np.random.default_rng(seed)), Grid.axial((4, 5, 19), -70, (8, 30, 40))
+    points = centres(grid).reshape(-1, 3)
+    found = points + displacements_mm(anatomy, grid).reshape(-1, 3)
+    np.testing.assert_allclose(found, anatomy.locate(points).today_lps_mm, atol=0.02)
 
 
 def test_the_radius_grows_beyond_the_field():
