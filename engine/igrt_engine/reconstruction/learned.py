@@ -19,8 +19,10 @@ from igrt_engine.geometry import Array, Grid, Transform
 from igrt_engine.geometry.frames import affine
 from igrt_engine.models.presets import PRESETS
 from igrt_engine.projection import resample
+from igrt_engine.projection.exposed import within_blades
 from igrt_engine.projection.filters import rebin, weighted_blur
 from igrt_engine.projection.reference import lattice, read_projected, sample
+from igrt_engine.projection.views import SIZE
 from igrt_engine.reconstruction.cube import PANEL_MM, SIDE_MM, Panels
 from igrt_engine.reconstruction.learned_inputs import (
     Stated,
@@ -115,20 +117,27 @@ def _stated(encoding: Encoding) -> Stated:
 
 
 def _on_panel(radiograph: Radiograph, rays: Tensor, cube_to_room: Array, backend: Backend) -> Tensor:
-    """[3, row, column] on a virtual panel: millimetres of water, the pixels to use, and those on the real panel."""
+    """[3, row, column] on a virtual panel: millimetres of water, the pixels to use, and those in the real field."""
     device, pixels = backend.device, backend.weights.card.config["pixels"]
     imager = replace(radiograph.imager, shape=radiograph.pixels.shape)
     shrink = np.minimum(1.25 * imager.pixel_at_isocentre_mm[::-1] * pixels / PANEL_MM, 1)
     rows, columns = np.ceil(shrink * radiograph.pixels.shape).astype(int).tolist()
     water_mm = device.tensor(radiograph.line_integrals()) / WATER_PER_MM
-    ones = torch.ones_like(water_mm)
-    kept = ones if radiograph.excluded is None else 1 - device.tensor(radiograph.excluded)
-    binned = rebin(torch.stack([water_mm * kept, kept, ones]), (rows, columns))
+    lit = _lit(water_mm)
+    kept = lit if radiograph.excluded is None else lit * (1 - device.tensor(radiograph.excluded))
+    binned = rebin(torch.stack([water_mm * kept, kept, lit]), (rows, columns))
     seen = lattice(
         device.tensor(imager.resized((rows, columns)).matrix[:, :3] @ cube_to_room) @ rays[:, :3], (pixels,) * 2
     )
     sums, kept, covered = sample(binned[None], (seen[..., :2] / seen[..., 2:])[None], "zeros")[0]
     return torch.stack([sums / kept.clamp(min=1e-3), (kept > 0.9).float(), (covered > 0.5).float()])
+
+
+def _lit(water_mm: Tensor) -> Tensor:
+    """1 between the collimator's blades. To a network, what lies behind them would be a very thick patient."""
+    square = rebin(water_mm, (SIZE, SIZE))
+    between = within_blades((square - square.mean()) / (square.std() + 1e-6))
+    return F.interpolate(between[None, None].float(), water_mm.shape)[0, 0]
 
 
 def _require_anatomy_in_field(

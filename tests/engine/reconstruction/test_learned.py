@@ -93,6 +93,18 @@ def test_excluded_pixels_are_not_looked_at():
         reconstruct("xtransct", [replace(first, excluded=~excluded), second], patient())
 
 
+def test_collimator_blades_narrow_the_field_and_are_not_taken_for_tissue():
+    def collimated(pixels_wide):
+        lit = np.pad(np.ones((128 - 2 * pixels_wide,) * 2, bool), pixels_wide)
+        scatter = np.random.default_rng(0).poisson(150, lit.shape)
+        return [replace(each, pixels=np.where(lit, each.pixels, scatter)) for each in expose(gantry(PAIR), patient())]
+
+    volume = reconstruct("trans-cbct", collimated(8), patient())
+    assert score(volume, patient()) > 18.5 and (volume.hu[:10] == -1000).all()
+    with pytest.raises(InputError, match="field of at least"):
+        reconstruct("trans-cbct", collimated(25), patient())
+
+
 @pytest.mark.parametrize(
     ("model", "imagers", "why"),
     [
