@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from igrt_engine.cli import running
+from igrt_engine.cli import options, running
 from igrt_engine.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,9 +75,8 @@ def train(
     accelerator = loop.processes()
     if (cts / INDEX).is_file() and (keep_out or credit):
         raise InputError(f"{cts}: these CTs are split and credited already; give those options to `prepare`")
-    folder = cts if (cts / INDEX).is_file() else out / "prepared"
     with accelerator.main_process_first():
-        dataset = open_dataset(folder) if (folder / INDEX).is_file() else _prepared(cts, folder, keep_out, credit)
+        dataset = open_dataset(cts) if (cts / INDEX).is_file() else _runs_own(cts, out, keep_out, credit)
     with _progress(f"Training {run.model}", accelerator.is_main_process) as show:
         path = loop.train(run, dataset, out, save_every_s=save_every, on_step=show)
     accelerator.end_training()
@@ -93,7 +92,7 @@ def train(
 def evaluate(
     model: Annotated[str, typer.Argument(help="A model's name, or a weights file.")],
     prepared: Annotated[Path, typer.Argument(help="The folder that `prepare` made.")],
-    backend: Annotated[str, typer.Option(help="auto, tensorrt, cuda or cpu.")] = "auto",
+    backend: options.Backend = "auto",
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the scores here.")] = None,
 ) -> None:
     """Score a model on the patients that are kept out, beside the baselines."""
@@ -118,6 +117,16 @@ def _scored(model: str | Path, dataset: "Dataset", backend: str, json_file: Path
     if json_file:
         write_whole(json_file, json.dumps(rows, indent=1))
     return rows
+
+
+def _runs_own(cts: Path, out: Path, keep_out: list[str] | None, credit: list[str] | None) -> "Dataset":
+    from igrt_engine.training.dataset import INDEX
+    from igrt_engine.training.prepare import IN_A_RUN, reopen
+
+    folder = out / IN_A_RUN
+    if out.resolve() == cts.resolve():
+        raise InputError(f"{out}: the run's files would lie among the CTs; give --out a folder of its own")
+    return reopen(folder, cts, keep_out) if (folder / INDEX).is_file() else _prepared(cts, folder, keep_out, credit)
 
 
 def _prepared(

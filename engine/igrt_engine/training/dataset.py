@@ -48,6 +48,7 @@ class Dataset:
     spacing_mm: float
     scans: Sequence[Scan]
     credits: Sequence[str] = ()
+    source_digest: str = ""  # of the files that it was prepared from
 
     @property
     def training(self) -> list[Scan]:
@@ -74,6 +75,7 @@ class Dataset:
 
     def write_index(self) -> None:
         index = {"spacing_mm": self.spacing_mm, "credits": self.credits, "scans": list(map(asdict, self.scans))}
+        index["source_digest"] = self.source_digest
         write_whole(self.folder / INDEX, json.dumps({"format_version": FORMAT_VERSION, **index}, indent=1))
 
 
@@ -94,4 +96,5 @@ def open_dataset(folder: Path) -> Dataset:
         index = json.loads((folder / INDEX).read_bytes())
         if index["format_version"] > FORMAT_VERSION:
             raise InputError("it was prepared by a newer release; upgrade, or prepare it again")
-        return Dataset(folder, index["spacing_mm"], [Scan(**scan) for scan in index["scans"]], index["credits"])
+        scans = [Scan(**scan) for scan in index["scans"]]
+        return Dataset(folder, index["spacing_mm"], scans, index["credits"], index.get("source_digest", ""))

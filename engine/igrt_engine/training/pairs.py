@@ -21,7 +21,8 @@ from igrt_engine.projection.reference import lattice, sample
 
 _LEVELS = ((6, 70), (4, 50), (2, 40))  # voxels binned, and steps
 _STIFFNESS = 0.6
-_LEAST_AGREEMENT = 0.5
+# Any chest can be bent onto another, so the further a scan must be bent, the better it must then agree.
+_LEAST_AGREEMENT, _MORE_FOR_EACH_MM = 0.5, 0.025
 
 
 def register(first: Volume, later: Volume, name: str) -> tuple[Volume, Array]:
@@ -35,8 +36,12 @@ def register(first: Volume, later: Volume, name: str) -> tuple[Volume, Array]:
     if spine.any():
         shift += _spine_shift(first, _shifted(later, shift), np.argwhere(spine)[:, ::-1])
     field_mm, agreement = _field(first, _shifted(later, shift))
-    if agreement < _LEAST_AGREEMENT:
-        raise InputError(f"{name}: it does not match that patient's first scan; give it a folder of its own")
+    bent_mm = np.linalg.norm(field_mm, axis=0)[body[1::2, 1::2, 1::2]].mean()
+    if agreement < _LEAST_AGREEMENT + _MORE_FOR_EACH_MM * bent_mm:
+        raise InputError(
+            f"{name}: it does not match the first scan of its sub-folder, which must all be of one person; "
+            "give it a folder of its own, or give the sub-folder itself if each of its files is a patient"
+        )
     return resample(_shifted(later, shift), first.grid, endless=True), field_mm.astype(np.float16)
 
 

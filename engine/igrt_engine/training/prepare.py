@@ -24,11 +24,13 @@ from igrt_engine.io.atomic import whole_folder
 from igrt_engine.io.damage import reading
 from igrt_engine.projection import coarsened, resample
 from igrt_engine.simulation.breathing import breathing_maps
-from igrt_engine.training.dataset import REGION_SHARES, Dataset, Scan, open_dataset, packed_density
+from igrt_engine.training.dataset import INDEX, REGION_SHARES, Dataset, Scan, open_dataset, packed_density
 
 KEPT_OUT_SHARE = 0.1
 CREDITS = "CREDITS.txt"
-_NOT_CTS = (".txt", ".md", ".csv", ".json", ".pdf", ".raw", ".zraw", ".raw.gz", "thumbs.db", "desktop.ini", "license")
+IN_A_RUN = "prepared"  # the folder of a run that holds its dataset
+_PAPERS = (".txt", ".md", ".pdf", ".docx", ".html", ".csv", ".tsv", ".xls", ".xlsx", ".json", ".xml", ".yaml", ".log")
+_NOT_CTS = (*_PAPERS, ".py", ".ipynb", ".sh", ".raw", ".zraw", ".raw.gz", "thumbs.db", "desktop.ini", "license")
 
 
 @dataclass(frozen=True)
@@ -78,22 +80,55 @@ def prepare(
             about = source.patient in kept_out, centre.round(1).tolist(), first[0].file if first else ""
             scans.append(Scan(source.name, source.patient, region, file, *about))
             first = first or (scans[-1], ct)
-        Dataset(draft, spacing_mm, scans, credits).write_index()
+        Dataset(draft, spacing_mm, scans, credits, _digest(cts)).write_index()
     return open_dataset(out)
+
+
+def reopen(folder: Path, cts: Path, keep_out: Sequence[str] | None) -> Dataset:
+    """A run's own dataset, which must still be what its command asks for."""
+    dataset = open_dataset(folder)
+    if dataset.source_digest not in ("", _digest(cts)):
+        raise InputError(
+            f"{cts}: these are not the files that {folder} was prepared from; use another --out folder, "
+            f"or give {folder} in their place to go on with the earlier ones"
+        )
+    if keep_out and set(keep_out) != {scan.patient for scan in dataset.kept_out}:
+        raise InputError(f"{folder}: this run keeps other patients out; use another --out folder")
+    return dataset
+
+
+def _files(cts: Path) -> dict[tuple[str, ...], Path]:
+    """Those that may be scans, by their place in the folder. Our own datasets and runs are passed over."""
+    if not cts.exists():
+        raise InputError(f"{cts}: no such file or folder")
+    paths = sorted(cts.rglob("*")) if cts.is_dir() else [cts]
+    ours = {path.parents[path.parent.name == IN_A_RUN] for path in paths if path.name == INDEX}
+    found = {}
+    for path in paths:
+        parts = path.relative_to(cts).parts or (path.name,)
+        if path.is_dir() or any(part.startswith(".") for part in parts) or path.name.lower().endswith(_NOT_CTS):
+            continue
+        if ours.isdisjoint(path.parents):
+            found[parts] = path
+    return found
+
+
+def _digest(cts: Path) -> str:
+    """Of each file's name, size and header, which tells one collection from another without reading it."""
+    digest = hashlib.sha256()
+    for parts, path in _files(cts).items():
+        with path.open("rb") as file:
+            digest.update(repr((parts, path.stat().st_size)).encode() + file.read(4096))
+    return digest.hexdigest()
 
 
 def find_scans(cts: Path) -> list[Source]:
     """In order of patient, then of name."""
     from igrt_engine.io.volume_files import ITK_FORMATS, NIFTI, read_volume
 
-    if not cts.exists():
-        raise InputError(f"{cts}: no such file or folder")
     sources: list[Source] = []
     others: dict[Path, list[Path]] = {}
-    for path in sorted(cts.rglob("*")) if cts.is_dir() else [cts]:
-        parts = path.relative_to(cts).parts or (path.name,)
-        if path.is_dir() or any(part.startswith(".") for part in parts) or path.name.lower().endswith(_NOT_CTS):
-            continue
+    for parts, path in _files(cts).items():
         if suffix := next((each for each in (*NIFTI, *ITK_FORMATS) if path.name.lower().endswith(each)), ""):
             name = "/".join(parts)[: -len(suffix)]
             sources.append(Source(name, name.split("/")[0], partial(read_volume, path)))

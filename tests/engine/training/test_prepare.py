@@ -13,13 +13,13 @@ from igrt_engine.io.room_file import read_room
 from igrt_engine.io.volume_files import write_volume
 from igrt_engine.projection import kernels, resample
 from igrt_engine.reconstruction.cube import deformed
-from igrt_engine.simulation import SimulatedImager, demo_patient
+from igrt_engine.simulation import Fault, SimulatedImager, demo_patient
 from igrt_engine.training import simulator
 from igrt_engine.training.changes import Changes
 from igrt_engine.training.dataset import INDEX, open_dataset
 from igrt_engine.training.lesson import seeded
 from igrt_engine.training.pairs import register
-from igrt_engine.training.prepare import prepare
+from igrt_engine.training.prepare import find_scans, prepare, reopen
 
 CPU = torch.device("cpu")
 
@@ -42,6 +42,20 @@ def test_bad_folders_are_named_and_leave_nothing(cts, tmp_path):
             prepare(broken, tmp_path / "out")
         (broken / name).unlink()
     assert list(tmp_path.iterdir()) == [broken]
+
+
+def test_a_run_goes_on_only_with_the_cts_and_split_that_it_began_with(cts, dataset, tmp_path):
+    mine = shutil.copytree(cts, tmp_path / "cts")
+    run = shutil.copytree(dataset.folder, mine / "run" / "prepared")
+    for name in ("run/curve.png", "Patients.XLSX"):
+        (mine / name).write_text("no scan")
+    assert [source.name for source in find_scans(mine)] == ["thorax_a", "thorax_b"]
+    assert reopen(run, mine, ["thorax_b"]).scans == reopen(run, mine, None).scans == dataset.scans
+    with pytest.raises(InputError, match="keeps other patients out"):
+        reopen(run, mine, ["thorax_a"])
+    write_volume(mine / "thorax_b.nii", dataset.volume(dataset.scans[0].file))
+    with pytest.raises(InputError, match="not the files"):
+        reopen(run, mine, None)
 
 
 def test_a_newer_dataset_is_refused(tmp_path):
@@ -88,6 +102,14 @@ def test_another_part_of_the_body_is_no_later_scan(dataset):
         register(
             first, Volume(first.hu.transpose(2, 0, 1).copy(), Grid.axial(np.roll(first.hu.shape, 1), 0, 5)), "other"
         )
+
+
+def test_a_chest_of_another_build_is_no_later_scan(dataset):
+    first = dataset.volume(dataset.scans[0].file)
+    simulated = SimulatedImager(replace(demo_patient(), ct=first), read_room("45-135"))
+    stranger = resample(first, first.grid, simulated.expose(Move(), fault=Fault.WRONG_PATIENT)[1].anatomy)
+    with pytest.raises(InputError, match="of one person"):
+        register(first, stranger, "other")
 
 
 @pytest.mark.parametrize("kind", ["breath", "weeks", "real"])
