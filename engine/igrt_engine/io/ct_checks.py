@@ -12,6 +12,7 @@ from igrt_engine.geometry import Array, Grid
 MOST_VOXELS = 512 * 512 * 2048
 FEWEST_SLICES = 4
 LONGEST_SIDE_MM = 2500
+LARGEST_BOX_M3 = 2
 SPACING_RANGE_MM = (0.05, 20)
 LOWEST_HU = -1024  # scanners pad the corners with values below this
 
@@ -32,6 +33,8 @@ def check_grid(grid: Grid, source: Path | str) -> None:
         raise InputError(f"{source}: its axes are sheared by more than 60 degrees; check its geometry")
     if (longest := (spacing * grid.shape[::-1]).max()) > LONGEST_SIDE_MM:
         raise InputError(f"{source}: a side of {longest:.0f} mm is past the limit of {LONGEST_SIDE_MM} mm; crop it")
+    if (cubic_m := (spacing * grid.shape[::-1]).prod() / 1e9) > LARGEST_BOX_M3:
+        raise InputError(f"{source}: its box of {cubic_m:.1f} m³ is past the limit of {LARGEST_BOX_M3} m³; crop it")
 
 
 def whole_hu(values: Array, slope: float = 1.0, intercept: float = 0.0) -> Array:
@@ -54,6 +57,10 @@ def as_planning_ct(hu: Array, grid: Grid, source: Path | str) -> Volume:
             f"{source}: values from {lowest} to {highest} are not Hounsfield units of a patient in air; "
             "give a CT, not an MR, a mask or a rescaled image"
         )
+    # Padding can pass for the air of a CT whose intercept was never applied. Its real air is then at 0.
+    below_water, _, edges, tissue = np.histogram(hu[::2, ::4, ::4], [-950, -100, 600, 900, 1200])[0]
+    if not below_water and 0 < edges < tissue / 3:
+        raise InputError(f"{source}: its tissue is near 1000, not 0 HU; convert it again, with the rescale intercept")
     matrix = grid.index_to_lps.copy()
     directions = np.abs(matrix[:3, :3] / grid.spacing_mm)
     orders = ([0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0])

@@ -15,6 +15,7 @@ LARGEST_VALUE_MM = 100_000
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[+−-]?[1-9],\d{3}")
 _GROUPED = re.compile(r"[+-]?\d{1,2}([,.\s'])\d{3}(?!\1)[,.]\d+")  # both marks, so neither is in doubt
+_RAS = re.compile(r"#\s*CoordinateSystem\s*=\s*(RAS|0)\b", re.IGNORECASE)  # as 3D Slicer marks its point lists
 _SUMMARIES = ("total", "sum", "mean", "average")
 _MILLIMETRES = re.compile(r"[\s_]*[(\[]?mm[)\]]?$")
 
@@ -27,6 +28,8 @@ def read_points(path: Path | str) -> Array:
 def read_table(path: Path | str, columns: Sequence[str]) -> Array:
     """[row, column] millimetres under the named headings, which may come in any order and among others."""
     lines = _read_lines(Path(path))
+    if any(map(_RAS.match, lines[:200])):
+        raise InputError(f"{path}: its points are RAS, with x and y reversed; save them as LPS")
     try:
         first, separator, headings = _find_header(path, lines, columns)
         rows = list(_rows(lines, first + 1, separator))

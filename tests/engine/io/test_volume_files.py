@@ -65,6 +65,20 @@ def test_nifti_shear_scaling_and_metres(tmp_path):
     assert np.array_equal(ct.hu, phantom()) and ct.grid.to_lps([1, 1, 2]) == pytest.approx([2, 4, 106])
 
 
+def test_stored_values_with_padding_do_not_pass_for_hu(tmp_path):
+    stored = np.where(phantom() > -1000, 1064, 24).astype(np.int16)
+    stored[:, :2], stored[:, 8, 12] = -2000, 700
+    written(tmp_path / "ct.nii", stored)
+    with pytest.raises(InputError, match=r"ct\.nii: its tissue is near 1000"):
+        read_volume(tmp_path / "ct.nii")
+
+
+def test_a_box_far_larger_than_any_scan_is_refused(tmp_path):
+    written(tmp_path / "ct.nii", np.full((70, 70, 70), -1000, np.int16), spacing=(20, 20, 20))
+    with pytest.raises(InputError, match=r"2\.7 m³ is past the limit"):
+        read_volume(tmp_path / "ct.nii")
+
+
 def test_padding_becomes_air(tmp_path):
     hu = phantom()
     hu[0, 0, :2] = -3024, -1024
