@@ -7,9 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset, dcmread, uid
-from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_file_meta_info
+from pydicom import Dataset, uid
 from pynetdicom import build_context, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.pdu import A_ASSOCIATE_RJ
@@ -22,6 +20,8 @@ from igrt_engine.acquisition.receiver import Receiver
 from igrt_engine.acquisition.transport import NetworkError
 from igrt_engine.domain import Identity
 from igrt_engine.errors import InputError
+from igrt_engine.io.damage import reading
+from igrt_engine.io.dicom_files import is_dicom, open_dicom
 from igrt_engine.io.dicom_objects import item
 from igrt_engine.records.inbox import Inbox
 
@@ -43,13 +43,12 @@ def send_files(connections: Connections, peer: Peer, paths: Sequence[Path], prog
     kinds = {}
     for path in paths:
         for file in sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]:
-            try:
-                meta = read_file_meta_info(file)
-                if meta.MediaStorageSOPClassUID != uid.MediaStorageDirectoryStorage:
-                    kinds[file] = (meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID)
-            except (InvalidDicomError, AttributeError):
-                if file == path:
-                    raise InputError(f"{file} is not a DICOM file, so nothing was sent") from None
+            with reading(file):
+                if not is_dicom(file):
+                    if file == path or file.suffix.lower() == ".dcm":
+                        raise InputError(f"{file} is not a DICOM file, so nothing was sent")
+                elif "DirectoryRecordSequence" not in (header := open_dicom(file)):
+                    kinds[file] = (header.SOPClassUID, header.file_meta.TransferSyntaxUID)
     if not kinds:
         raise InputError(f"there are no DICOM files in {', '.join(map(str, paths))}")
     contexts = [build_context(sop, _PLAIN if syntax in _PLAIN else syntax) for sop, syntax in set(kinds.values())]
@@ -62,7 +61,7 @@ def send_files(connections: Connections, peer: Peer, paths: Sequence[Path], prog
                 progress(sent / len(kinds), f"Sending {sent + 1} of {len(kinds)} to {peer.ae_title}")
             what = f"{file.name}, after {sent} of {len(kinds)} objects"
             try:
-                status = association.send_c_store(dcmread(file))
+                status = association.send_c_store(open_dicom(file))
             except (ValueError, RuntimeError, AttributeError) as error:
                 raise NetworkError(f"cannot send {what} ({error})") from error
             _category(peer, status, what)

@@ -20,6 +20,7 @@ from igrt_engine.acquisition.importing import Answers, deliveries, import_patien
 from igrt_engine.acquisition.receiver import Receiver
 from igrt_engine.acquisition.transport import NetworkError
 from igrt_engine.cli.main import app
+from igrt_engine.errors import InputError
 from igrt_engine.records import inbox, open_store
 from igrt_engine.records.inbox import Inbox, open_inbox
 from tests.engine.acquisition.wire import (
@@ -220,6 +221,19 @@ def test_storescp_gets_what_we_send(planning, tmp_path, certificates, tls):
     assert all(
         (got[key].PatientName, got[key].get("PixelData")) == ("Müller^Zoë", sent[key].get("PixelData")) for key in sent
     )
+
+
+def test_no_object_in_a_folder_is_silently_left_unsent(planning):
+    bare = dcmread(path := next(planning.glob("*.dcm")))
+    bare.preamble = None
+    del bare.file_meta
+    bare.save_as(path, implicit_vr=True)
+    with receiving() as (ours, _):
+        sending = Connections(ae_title="TPS"), Peer(ae_title="IGRT", port=ours.port), [planning]
+        assert peers.send_files(*sending) == 9
+        path.write_bytes(b"")
+        with pytest.raises(InputError, match="nothing was sent"):
+            peers.send_files(*sending)
 
 
 def test_a_peer_that_is_down_is_named():
