@@ -52,10 +52,10 @@ def import_patient(
 
 @app.command("list")
 def list_entries(
-    search: Annotated[str, typer.Argument(help="Words of a name, ID or plan.")] = "", practice: Practice = False
+    words: Annotated[list[str] | None, typer.Argument(help="Of a name, ID or plan.")] = None, practice: Practice = False
 ) -> None:
     """List the patients, the latest first."""
-    _print_entries(_store(practice).entries(search))
+    _print_entries(_store(practice).entries(" ".join(words or ())))
 
 
 @app.command()

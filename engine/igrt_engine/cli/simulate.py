@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from igrt_engine.geometry import Move
     from igrt_engine.simulation.truth import Truth
 
-TRUTH = "truth.json"
+TRUTH, USUAL_ROOM = "truth.json", "45-135"
 
 
 def simulate(
     planning: Annotated[Path, Argument(metavar="PLANNING")],
     out: options.Out,
-    room: options.RoomName = "45-135",
+    room: options.RoomName = USUAL_ROOM,
     isocenter: options.Isocenter = None,
     position: options.LyingPosition = None,
     target: options.TargetName = None,
@@ -56,8 +56,9 @@ def simulate(
     if views:
         from igrt_engine.simulation.scan import simulate_scan
 
-        if fault or points or breathing:
-            raise InputError("--views makes a scan of a still patient; leave out --fault, --points and --breathing")
+        if fault or points or breathing or room != USUAL_ROOM:
+            leave_out = "--fault, --points, --breathing and --room"
+            raise InputError(f"--views makes a scan of a still patient on a gantry; leave out {leave_out}")
         error = _move(setup_error or "0,0,0")
         _write(out, patient, simulate_scan(patient, views, arc, error, seed), {}, truth_to_json(error.inverse(), None))
         print(f"Written to {out}: {views} views, {TRUTH}")

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from numpy.typing import ArrayLike
+
 from igrt_engine.domain import Guidance, Room
 from igrt_engine.domain.room import Couch
 from igrt_engine.geometry import Move
@@ -19,11 +21,10 @@ def summary(result: Guidance, room: Room | None = None, truth: Truth | None = No
     if truth:
         miss_mm = math.dist(result.couch.shift_mm, truth.couch.shift_mm)
         lines.append(_move("  truth", truth.couch) + f"   off by {miss_mm:.2f} mm")
-    if room and room.couch != Couch():
-        possible, _ = room.couch.split(result.couch)
-        lines.append(_figures(f"  on this {room.couch.axes}-axis couch", room.couch.shown(possible).values()))
-    if result.couch_on_target:
+    lines += _on_couch(room, result.couch, (0, 0, 0))
+    if result.couch_on_target and result.target:
         lines.append(_move("Correction on target", result.couch_on_target))
+        lines += _on_couch(room, result.couch_on_target, result.placement.lps_to_table(result.target.planned_mm))
     if target := result.target:
         lines += [
             "",
@@ -37,6 +38,13 @@ def summary(result: Guidance, room: Room | None = None, truth: Truth | None = No
             lines.append(_figures("  truth", truth.target_mm) + f"   off by {miss_mm:.2f} mm")
     took = f"{result.timings_ms['total']:.0f} ms, model {result.model} on {result.backend}"
     return [*lines, "", *result.notes, f"{took}; geometry from {result.geometry}"]
+
+
+def _on_couch(room: Room | None, correction: Move, pivot_table_mm: ArrayLike) -> list[str]:
+    if room is None or room.couch == Couch():
+        return []
+    possible, _ = room.couch.split(correction, pivot_table_mm)
+    return [_figures(f"  on this {room.couch.axes}-axis couch", room.couch.shown(possible).values())]
 
 
 def _move(label: str, move: Move) -> str:
