@@ -17,7 +17,7 @@ PRODUCT = "igrt-console"
 # With pip come the packages that building engines needs, apart from TensorRT, which may not be passed on.
 WANTED = [PRODUCT, "pip==26.3.1", "onnx", "onnxscript"]
 # Qt needs these, many desktops lack them, and a user with no root and no network cannot get them.
-CARRIED = [f"libxcb-{name}" for name in ("cursor0", "icccm4", "image0", "keysyms1", "render-util0", "shape0", "util1")]
+CARRIED = ("cursor0", "icccm4", "image0", "keysyms1", "render0", "render-util0", "shape0", "util1")  # each libxcb-
 COMMON_LICENCES = Path("/usr/share/common-licenses")
 
 
@@ -91,7 +91,7 @@ def carry_libraries(bundle: Path, scratch: Path) -> None:
         print("With no apt-get here, the bundle carries no X libraries. The installer names those that a PC lacks.")
         return
     scratch.mkdir()
-    download = ["apt-get", "download", "-qq", *(f"{name}:amd64" for name in CARRIED)]
+    download = ["apt-get", "download", "-qq", *(f"libxcb-{name}:amd64" for name in CARRIED)]
     if subprocess.run(download, cwd=scratch).returncode:
         raise SetupError("apt-get could not fetch the X libraries; run `sudo apt-get update`, then try again")
     for package in list(scratch.glob("*.deb")):

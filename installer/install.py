@@ -22,6 +22,7 @@ from installer import bootstrap, desktop
 from installer.contents import GLIBC, INSTALLER, LOCK, Manifest, SetupError, read_manifest, verify
 
 MARK = "igrt-console.lock"  # shows that a folder is an installation, and is locked while that changes
+SITE = "Lib/site-packages" if desktop.WINDOWS else "lib/*/site-packages"
 WINDOWS_PATH_LIMIT = 259
 SPARE_BYTES = 500_000_000  # for compiled code, engines and TensorRT
 
@@ -80,7 +81,7 @@ def require_place(prefix: Path, manifest: Manifest) -> None:
     elsewhere = "name another folder with --prefix"
     if unsafe := set(str(prefix)) & set(desktop.UNSAFE):
         raise SetupError(f"{prefix} has {min(unsafe)!r} in it, which a launcher cannot hold; {elsewhere}")
-    longest = len(f"{prefix}/releases/999/Lib/site-packages/") + manifest.longest_name
+    longest = len(f"{prefix}/releases/999/{SITE}/") + manifest.longest_name
     if desktop.WINDOWS and longest > WINDOWS_PATH_LIMIT:
         raise SetupError(f"{prefix} is {longest - WINDOWS_PATH_LIMIT} characters too long for Windows; {elsewhere}")
     if prefix.exists() and not (prefix / MARK).exists() and (prefix.is_file() or any(prefix.iterdir())):
@@ -174,13 +175,16 @@ def rehearse(release: Path, window: bool) -> None:
         apart = {"IGRT_DATA_DIR": str(Path(scratch, "data"))}
         run("Guiding the demo patient", release, "igrt", "demo", "--out", Path(scratch, "thrown-away"), **apart)
         if window:
+            for plugin in release.glob(f"{SITE}/PySide6/Qt/plugins/platforms/libqxcb.so"):
+                load = "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", plugin  # the trial below uses no screen
+                run("Loading Qt's X11 libraries", release, "python", *load, LD_LIBRARY_PATH=str(release / "libraries"))
             picture = Path(scratch, "console.png")
             run("Trying the console", release, "igrt-console", "--demo", "--screenshot", picture, **apart)
 
 
 def switch(bundle: Path, prefix: Path, release: Path) -> None:
     desktop.write_launchers(prefix)
-    icon = next(release.glob(f"**/site-packages/igrt_assets/{desktop.icon(prefix).name}"))
+    icon = next(release.glob(f"{SITE}/igrt_assets/{desktop.icon(prefix).name}"))
     desktop.replace(desktop.icon(prefix), icon.read_bytes())
     desktop.replace(prefix / INSTALLER, (bundle / INSTALLER).read_bytes())
     if hasattr(os, "sync"):

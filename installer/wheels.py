@@ -91,7 +91,8 @@ def closure(
 ) -> dict[str, SpecifierSet]:
     """Every package that `wanted` needs where `markers` hold, with the versions that all its users allow."""
     allowed: dict[str, SpecifierSet] = {}
-    waiting, followed = [(line, "") for line in wanted], set()
+    waiting = [(line, "") for line in wanted]
+    followed: set[tuple[str, str]] = set()
     while waiting:
         line, extra = waiting.pop()
         need = Requirement(line)

@@ -130,6 +130,18 @@ def test_tensorrt_that_lacks_a_wheel_installs_nothing(built, home, tmp_path, mak
     assert not (home / "console").exists()
 
 
+def test_a_window_that_could_not_open_on_a_screen_fails_the_rehearsal(tmp_path):
+    plugin = tmp_path / "lib/python3/site-packages/PySide6/Qt/plugins/platforms/libqxcb.so"
+    plugin.parent.mkdir(parents=True)
+    plugin.touch()
+    (tmp_path / "bin").mkdir()
+    for name, program in {"python": sys.executable, "igrt": "/bin/true", "igrt-console": "/bin/true"}.items():
+        (tmp_path / "bin" / name).symlink_to(program)
+    install.rehearse(tmp_path, window=False)
+    with pytest.raises(SetupError, match="X11 libraries failed"):
+        install.rehearse(tmp_path, window=True)
+
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
