@@ -8,12 +8,11 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
 
 from igrt_app.physics.trend import MOST_SHOWN, draw_trends
-from igrt_app.report.page import ACCENT, GREY, pdf_page
+from igrt_app.report.page import ACCENT, GREEN, GREY, RED, pdf_page
 from igrt_engine.calibration.placing import in_words
 from igrt_engine.calibration.records import CHECK_TITLES, MEASURE_TITLES, DailyCheck
 from igrt_engine.calibration.store import RoomStore
 
-RED, GREEN = "#b3261e", "#146c43"
 STAGES = ("As set up", "After the known move", "After the correction")
 
 

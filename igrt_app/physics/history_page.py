@@ -103,8 +103,9 @@ class HistoryPage(Page):
 
     def _sign(self) -> None:
         room, store = self.room, self.bench.store
-        measured = any(version.origin.change is Change.PHANTOM for version in self.table.things)
-        caution = "" if measured else "\n\nThis room has had no phantom calibration here."
+        changes = (version.origin.change for version in self.table.things)  # newest first
+        measured = next((each for each in changes if each in (Change.PHANTOM, Change.GEOMETRY)), None) is Change.PHANTOM
+        caution = "" if measured else "\n\nNo phantom calibration has been made here since its geometry was entered."
         done = "Signed. Next, run the daily check."
         ask(
             self,

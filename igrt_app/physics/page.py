@@ -94,9 +94,11 @@ class PairButtons(QWidget):
         def work(job: Job) -> Any:
             if demo:
                 return analyse(simulate())
+            from igrt_app.controller.receiver import require_receiver
             from igrt_engine.acquisition import live_source
             from igrt_engine.records import open_store
 
+            require_receiver()
             source = live_source(room, open_store())
             return analyse(source.acquire(job.cancelled, on_status=lambda text: job.progress(None, text)).exposure)
 

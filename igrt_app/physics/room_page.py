@@ -1,5 +1,6 @@
 """The room editor."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QLineEdit
@@ -12,11 +13,11 @@ from igrt_app.physics.page import Facts, Page, choices, spin, step
 from igrt_app.theme import Button, Card, Label, ask, column, row
 from igrt_app.worker.jobs import sentence
 from igrt_engine.calibration.compare import compare, kind_of_edit
-from igrt_engine.calibration.placing import describe, require_stereo, require_usable, stereo_angle_deg
+from igrt_engine.calibration.placing import describe, laid_over, require_stereo, require_usable, stereo_angle_deg
 from igrt_engine.calibration.records import Change
 from igrt_engine.calibration.store import LONGEST_NAME
 from igrt_engine.domain import Encoding, Room
-from igrt_engine.domain.room import REVERSIBLE_AXES, Couch, CouchScale
+from igrt_engine.domain.room import REVERSIBLE_AXES, Couch, CouchScale, PanelCorrection
 from igrt_engine.errors import IgrtError, InputError
 from igrt_engine.io.room_file import PRESETS, read_room
 from igrt_engine.io.room_import import FOREIGN_SUFFIXES, import_room, read_rtk_matrices
@@ -38,6 +39,7 @@ class RoomPage(Page):
         start = read_room(PRESETS[0])
         self._encoding: Encoding | None = None
         self._shown_encoding: tuple = ()
+        self._panels: Mapping[str, PanelCorrection] = {}
         self.name = QLineEdit(maxLength=LONGEST_NAME, placeholderText="Linac 1")
         self.preset = choices(*PRESETS)
         self.preset.setPlaceholderText("Preset")
@@ -110,7 +112,7 @@ class RoomPage(Page):
             tuple(each.imager for each in self.forms),
             self._encoding if self._shown_encoding == self._encoding_fields() else encoding,
             couch=Couch(CouchScale(self.scale.currentText()), ticked, int(self.axes.currentText())),
-            panels=stored.panels if stored else {},
+            panels=self._panels,
             pixel_mm={each.imager.name: each.pixel_mm for each in self.forms if each.pixel_mm},
             calibration=stored.calibration if stored else None,
         )
@@ -133,8 +135,7 @@ class RoomPage(Page):
             if isinstance(found, int):
                 self._ask_projections(path, found)
                 return
-            if found.encoding or found.couch != Couch():
-                self._take_settings(found)
+            self._take_settings(laid_over(found, self.draft()))
             self.preset.setCurrentIndex(-1)
             self._take_geometry(found)
 
@@ -157,6 +158,7 @@ class RoomPage(Page):
 
     def _take_settings(self, room: Room) -> None:
         encoding = self._encoding = room.encoding
+        self._panels = room.panels
         self.encoding.setCurrentIndex(
             list(ENCODINGS.values()).index((encoding.logarithmic, encoding.sign) if encoding else None)
         )
@@ -219,6 +221,6 @@ class RoomPage(Page):
 def _differs(stored: Room, draft: Room) -> bool:
     def content(room: Room) -> tuple:
         imagers = [(imager.name, imager.shape, imager.matrix.tolist()) for imager in room.imagers]
-        return imagers, dict(room.pixel_mm), room.encoding, room.couch
+        return imagers, dict(room.pixel_mm), room.encoding, room.couch, dict(room.panels)
 
     return content(stored) != content(draft)

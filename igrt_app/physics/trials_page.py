@@ -1,5 +1,7 @@
 """The end-to-end check on a patient's CT."""
 
+import math
+
 from igrt_app.department.dialogs import form
 from igrt_app.department.table import Table
 from igrt_app.physics.bench import Bench
@@ -72,7 +74,7 @@ class TrialsPage(Page):
 
 def _cells(trial: Trial) -> list[str]:
     error = trial.setup_error
-    staged = [f"{sum(error.shift_mm**2) ** 0.5:.1f} mm, {error.angle_deg:.1f}°", f"{trial.breathing_mm:.1f} mm"]
+    staged = [f"{math.hypot(*error.shift_mm):.1f} mm, {error.angle_deg:.1f}°", f"{trial.breathing_mm:.1f} mm"]
     if trial.refusal:
         return [*staged, "refused", "", trial.refusal]
     couch = f"{trial.couch_error_mm:.2f} ({trial.couch_radius95_mm:.1f}) mm"

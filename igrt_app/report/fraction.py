@@ -1,10 +1,11 @@
 """The one-page record of a fraction."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from igrt_app.report.page import GREY, Page, pdf_page
+from igrt_app.report.page import GREY, RED, Page, pdf_page
 from igrt_app.state.words import radius
 from igrt_engine.domain import Guidance, Radiograph
 from igrt_engine.geometry import Move
@@ -12,7 +13,6 @@ from igrt_engine.records import Acquisition, Action, Purpose, Recorded, Store, w
 from igrt_engine.records.course import Visit
 
 MOST_ROWS, MOST_LINES = 7, 6  # of acquisitions and of decisions, which keeps the report to one page
-ALARM = "#b3261e"
 
 
 def write_fraction_pdf(path: Path, store: Store, fraction_id: int) -> None:
@@ -30,7 +30,7 @@ def write_fraction_pdf(path: Path, store: Store, fraction_id: int) -> None:
     ) as page:
         if store.practice:
             page.text(
-                "PRACTICE: simulated or replayed images. This is no record of a treatment.", colour=ALARM, bold=True
+                "PRACTICE: simulated or replayed images. This is no record of a treatment.", colour=RED, bold=True
             )
         page.facts([("Patient", name), ("ID", patient_id), ("Born", born or "–"), ("Plan", plan)])
         page.facts([("Target", target), ("Set-up", setup)])
@@ -65,7 +65,7 @@ def write_fraction_pdf(path: Path, store: Store, fraction_id: int) -> None:
 def _correction(page: Page, correction: Move | None, recorded: Recorded) -> None:
     page.heading("Couch correction accepted in this fraction")
     if correction is None:
-        page.text("No correction was accepted.", colour=ALARM, bold=True)
+        page.text("No correction was accepted.", colour=RED, bold=True)
         return
     rows, couch = [["IEC 61217", *wording.axes(correction)]], recorded.room.couch
     if (readout := Move(**couch.shown(correction))) != correction:
@@ -86,7 +86,7 @@ def _acquisitions(page: Page, listed: Sequence[Acquisition], frames: Sequence[Ac
     if len(listed) > MOST_ROWS or len(lines) > MOST_LINES:
         notes.append(f"Only the latest are shown; the records hold all {len(listed)} acquisitions and their decisions.")
     if frames:
-        shifts = [float((one.couch.shift_mm**2).sum() ** 0.5) for one in frames if one.couch]
+        shifts = [math.hypot(*one.couch.shift_mm) for one in frames if one.couch]
         largest = f"; the largest shift of the bones at the isocentre was {max(shifts):.1f} mm" if shifts else ""
         notes.append(f"Pairs monitored: {len(frames)}, of which {len(frames) - len(shifts)} refused{largest}.")
     if notes:

@@ -13,6 +13,7 @@ from igrt_engine.io.atomic import write_whole
 DOTS_PER_MM = 10
 LEFT, TOP, WIDTH, BOTTOM = 150, 140, 1800, 2780
 INK, GREY, RULE, ACCENT = "#15191e", "#5b6570", "#c5ccd3", "#14507a"
+RED, GREEN = "#b3261e", "#146c43"
 _WRAPPED = Qt.AlignmentFlag.AlignTop | Qt.TextFlag.TextWordWrap
 
 

@@ -7,15 +7,11 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPen
 from igrt_engine.domain import Guidance, Patient, Radiograph
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.geometry.frames import affine
+from igrt_engine.guidance.review_slices import Plane
 from igrt_engine.projection import resample
 
 SIDE = 400  # pixels
 FIELD_MM = 320.0
-_PLANES = {  # the LPS directions of a picture's right and its bottom
-    "Axial: R at left, A on top": ((1, 0, 0), (0, 1, 0)),
-    "Coronal: R at left, S on top": ((1, 0, 0), (0, 0, -1)),
-    "Sagittal: A at left, S on top": ((0, 1, 0), (0, 0, -1)),
-}
 
 
 def xray_picture(radiograph: Radiograph) -> QImage:
@@ -35,7 +31,9 @@ def slice_pictures(patient: Patient, result: Guidance) -> list[tuple[QImage, str
     centre = np.array(result.target.planned_mm if result.target else result.placement.isocentre_lps_mm)
     volume, anatomy = (patient.ct, result.anatomy) if result.follows_tissue else (result.volume, None)
     pictures = []
-    for caption, (right, down) in _PLANES.items():
+    for plane in Plane:
+        right, down = plane.axes
+        caption = f"{plane.name.title()}: {plane.letters[0]} at left, {plane.letters[2]} on top"
         steps = np.column_stack([right, down, np.cross(right, down)]) * FIELD_MM / SIDE
         grid = Grid((1, SIDE, SIDE), affine(steps, centre - steps @ [SIDE / 2, SIDE / 2, 0]))
         slices = resample(patient.ct, grid), resample(volume, grid.moved(result.anatomy.rigid), anatomy)

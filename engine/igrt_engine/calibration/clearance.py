@@ -8,6 +8,8 @@ from igrt_engine.calibration.tolerances import ToleranceTable
 from igrt_engine.domain.room import Room
 from igrt_engine.errors import IgrtError
 
+SUPERSEDED = "Superseded"
+
 
 @dataclass(frozen=True)
 class Clearance:
@@ -42,7 +44,7 @@ def _judge(room: Room, store: RoomStore, now: datetime) -> Clearance:
         reason = f"{room.name} is not a calibrated room. Choose one that is, or ask a physicist to commission it."
         return Clearance(False, "Not calibrated", reason)
     if room.calibration.version != newest:
-        return Clearance(False, "Superseded", f"{room.name} has a newer calibration. Choose the room again.")
+        return Clearance(False, SUPERSEDED, f"{room.name} has a newer calibration. Choose the room again.")
     signature = store.version(room.name, newest).signature
     if not signature:
         return Clearance(False, "Unsigned", f"{room.label} is not signed. Ask a physicist to review and sign it.")

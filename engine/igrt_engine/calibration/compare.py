@@ -18,6 +18,8 @@ def compare(old: Room, new: Room) -> dict[str, str]:
     """A line for each thing that changed; the geometry is always reported."""
     if [imager.name for imager in old.imagers] != [imager.name for imager in new.imagers] or len(new.imagers) != 2:
         lines = {"Imagers": " became ".join(", ".join(each.name for each in room.imagers) for room in (old, new))}
+    elif kind_of_edit(old, new) is Change.SETTINGS and old.pixel_mm == new.pixel_mm:
+        lines = {"Geometry": "unchanged"}
     else:
         lines = _geometry(old, new)
     if old.encoding != new.encoding:

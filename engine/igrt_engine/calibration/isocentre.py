@@ -14,12 +14,20 @@ from igrt_engine.geometry.frames import affine
 
 LARGEST_OFFSET_MM = 5.0
 LARGEST_GAP_MM = 1.0
+ONE_SESSION_S = 12 * 3600
 
 
 def radiation_isocentre_mm(kv: Location, mv: WinstonLutz) -> Array:
     """Where the room's present geometry sees the radiation isocentre. The ball must not have moved in between."""
     for file, cause in mv.unusable.items():
         raise InputError(f"{file}: {cause}")
+    kv_at = kv.exposure.radiographs[0].acquired_at
+    for shot in mv.shots:
+        if kv_at and shot.acquired_at and abs(kv_at.timestamp() - shot.acquired_at.timestamp()) > ONE_SESSION_S:
+            raise InputError(
+                f"{shot.file}: it was taken on {shot.acquired_at:%Y-%m-%d %H:%M} and the kV pair on "
+                f"{kv_at:%Y-%m-%d %H:%M}; give MV images of the same, unmoved ball"
+            )
     if (ball := mv.ball_mm) is None:
         raise InputError("the MV images do not fix the ball in 3D; add gantry angles about 90° apart, at couch 0")
     return kv.position_mm - ball

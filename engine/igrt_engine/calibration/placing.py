@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from igrt_engine.domain import Exposure, Room
+from igrt_engine.domain.room import Couch
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Imager
 from igrt_engine.geometry.move import turn
@@ -104,6 +105,16 @@ def fitted_to(room: Room, exposure: Exposure) -> Room:
         if old.name in room.pixel_mm and np.allclose(like(old, new).matrix, new.matrix)  # else it is a header's panel
     }
     return replace(room, imagers=imagers, pixel_mm=pixel_mm, preset=False)
+
+
+def laid_over(source: Room, before: Room) -> Room:
+    """The source's geometry and each setting that it has. A file cannot tell a default couch from none stated."""
+    return replace(
+        source,
+        encoding=source.encoding or before.encoding,
+        couch=before.couch if source.couch == Couch() else source.couch,
+        panels=source.panels or before.panels,
+    )
 
 
 def require_usable(room: Room) -> Room:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ class Shot:
     offset_mm: Array  # ball minus field centre at the isocentre, along the columns and the rows
     offset_room_mm: Array
     portal: Portal
+    acquired_at: datetime | None = None
 
     @property
     def distance_mm(self) -> float:
@@ -151,7 +153,8 @@ def _shot(image: XrayImage) -> Shot:
     ball, field = imager.unproject(portal.corner_px + np.array([portal.ball_px, portal.field_px]), imager.matrix[2, 3])
     offset = (portal.ball_px - portal.field_px) * pixel_mm
     couch = image.couch_angle_deg and image.couch_angle_deg % 360
-    return Shot(image.path.name, image.gantry_deg, image.collimator_deg, couch, offset, ball - field, portal)
+    angles = image.gantry_deg, image.collimator_deg, couch
+    return Shot(image.path.name, *angles, offset, ball - field, portal, image.acquired_at)
 
 
 def _least_sphere_mm(shots: Sequence[Shot]) -> float:

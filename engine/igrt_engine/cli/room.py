@@ -85,7 +85,7 @@ def set_room(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write a room file, and store nothing.")] = None,
 ) -> None:
     """Store a new room, or the next version of one. What is not given stays as it is."""
-    from igrt_engine.calibration.compare import kind_of_edit
+    from igrt_engine.calibration import compare as versions
     from igrt_engine.calibration.placing import require_usable
     from igrt_engine.calibration.store import RoomStore
     from igrt_engine.domain.room import CouchScale
@@ -110,7 +110,9 @@ def set_room(
     if reverse is not None:
         couch = replace(couch, reversed_axes=tuple(sorted(set(reverse.lower().replace(",", " ").split()) - {"none"})))
     room = replace(room, name=name, encoding=meaning, couch=couch, calibration=before.calibration if before else None)
-    keep(require_usable(room), out, not out, kind_of_edit(before, room), f"from {Path(source).name}" if source else "")
+    room = require_usable(room)
+    print_facts(versions.compare(before, room) if before else {})
+    keep(room, out, not out, versions.kind_of_edit(before, room), f"from {Path(source).name}" if source else "")
 
 
 @app.command()
@@ -215,9 +217,8 @@ def _say_stored(room: "Room") -> None:
 def _geometry(
     before: "Room | None", source: str | None, projections: str | None, mounts: list[str], panel: str | None
 ) -> "Room":
-    from igrt_engine.calibration.placing import Mount
+    from igrt_engine.calibration.placing import Mount, laid_over
     from igrt_engine.domain import Room
-    from igrt_engine.domain.room import Couch
     from igrt_engine.io.room_import import FOREIGN_SUFFIXES, import_room
 
     shape, pixel_mm = None, None
@@ -247,9 +248,7 @@ def _geometry(
         raise InputError("a new room needs --from, such as --from 45-135, or two --imager and a --panel")
     if shape and pixel_mm:
         room = _with_panels(room, shape, pixel_mm)
-    if before and room.encoding is None and room.couch == Couch():  # a source of geometry alone keeps the settings
-        return replace(before, imagers=room.imagers, pixel_mm=room.pixel_mm)
-    return room
+    return laid_over(room, before) if before else room
 
 
 def _with_panels(room: "Room", shape: tuple[int, int], pixel_mm: float) -> "Room":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from igrt_engine.calibration.placing import panel_corners_mm
 from igrt_engine.geometry import Array, Grid, Imager, Transform
 from igrt_engine.guidance.review import Comparison
 
@@ -37,7 +38,5 @@ def scene(
 
 
 def _beam(imager: Imager, pixel_mm: float | None) -> Array:
-    rows, columns = imager.shape or (0, 0)
-    beyond = pixel_mm / imager.pixel_at_isocentre_mm[0] if pixel_mm else _PANEL_BEYOND
-    corners = np.array([[0, 0], [columns, 0], [columns, rows], [0, rows]]) - 0.5
-    return np.vstack([imager.source_room_mm, imager.unproject(corners, beyond * imager.matrix[2, 3])])
+    corners = panel_corners_mm(imager, pixel_mm or _PANEL_BEYOND * imager.pixel_at_isocentre_mm[0])
+    return np.vstack([imager.source_room_mm, corners])

@@ -9,12 +9,13 @@ from PySide6.QtWidgets import QMessageBox, QPlainTextEdit
 
 from igrt_app.physics.workspace import PhysicsWorkspace
 from igrt_engine.calibration.clearance import clearance
+from igrt_engine.calibration.panel import correct_panel
 from igrt_engine.calibration.phantom import BUNDLED_LAYOUT, read_phantom
 from igrt_engine.calibration.records import Change
 from igrt_engine.calibration.store import RoomStore
 from igrt_engine.calibration.tolerances import read_tolerances
 from igrt_engine.domain import Encoding
-from igrt_engine.io.room_file import read_room
+from igrt_engine.io.room_file import read_room, write_room
 from igrt_engine.simulation.phantom import expose_balls
 
 
@@ -138,6 +139,21 @@ def test_the_editor_makes_the_room_that_was_typed(qtbot):
     user.click(user.space.new_button)
     page.name.setText("<B>LINAC</b>")
     assert "already" in page.status.text() and not page.save_button.isEnabled()
+
+
+def test_an_imported_room_keeps_its_panel_correction_and_the_couch_that_was_typed(qtbot, tmp_path):
+    fit = correct_panel(read_room("45-135"), "45", [np.full((64, 64), 300)], [np.full((64, 64), 9000)])
+    write_room(fit.room, tmp_path / "room.json")
+    user = User(qtbot, demo=False)
+    page = user.space.pages["Room"]
+    page.name.setText("L1")
+    page.scale.setCurrentText("Varian IEC")
+    page.import_file(tmp_path / "room.json")
+    user.settle()
+    user.click(page.save_button)
+    room = RoomStore().open("L1")
+    assert (room.panels["45"].dark.mean(), room.couch.scale) == (300, "Varian IEC")
+    assert not page.save_button.isEnabled()
 
 
 def test_an_exactrac_file_waits_for_its_panel_size(qtbot, tmp_path):

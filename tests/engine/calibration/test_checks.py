@@ -128,11 +128,13 @@ def test_recentring_aims_at_the_radiation_isocentre(rng, morning):
     mv = analyse(portal(angle, morning[0].position_mm - radiation, rng) for angle in (0, 90))
     room = recentred(ROOM, morning[0], mv)
     assert locate(TRUE.expose(room, BALL, rng, radiation)).position_mm == pytest.approx([0, 0, 0], abs=0.06)
+    last_month = replace(mv, shots=tuple(replace(shot, acquired_at=datetime(2024, 4, 6)) for shot in mv.shots))
     for kv, portals, cause in [
         (morning[1], mv, "did not move"),
         (replace(morning[0], gap_mm=3), mv, "calibrate the geometry"),
         (morning[0], replace(mv, shots=mv.shots[:1]), "90° apart"),
         (morning[0], replace(mv, unusable={"a": "no ball"}), "a: no ball"),
+        (restamped(morning[0], acquired_at=datetime(2024, 5, 6)), last_month, "taken on 2024-04-06"),
     ]:
         with pytest.raises(InputError, match=cause):
             recentred(ROOM, kv, portals)

@@ -114,3 +114,11 @@ def test_end_to_end_reports_errors_against_the_truth(igrt, tmp_path):
     assert "2 of 2" in igrt("end-to-end --room oblique --trials 2 --json e.json")
     for trial in json.loads((tmp_path / "e.json").read_text())["trials"]:
         assert 0 < trial["couch_error_mm"] < 1 and 0 < trial["target_error_mm"] < 3
+
+
+def test_new_geometry_keeps_the_couch_and_says_what_changed(igrt, store):
+    igrt("room set L1 --from 45-135")
+    assert igrt("room set L1 --reverse vertical --axes 4").splitlines()[0].split() == ["Geometry", "unchanged"]
+    igrt("room set other --from 45-135 --encoding lin+ --out other.json")
+    assert "not stated became linear" in igrt("room set L1 --from other.json")
+    assert vars(store.open("L1").couch) == {"scale": "IEC 61217", "reversed_axes": ("vertical",), "axes": 4}
