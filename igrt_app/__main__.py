@@ -51,7 +51,12 @@ def console(
 
     def show(demo: bool, room: str = "", load: Callable[[Any], Any] | None = None) -> Window:
         """Demo mode and treatment never share a window, so nothing of one can be left over in the other."""
-        window = Window(demo, room, Memory(enabled=not screenshot))
+        try:
+            window = Window(demo, room, Memory(enabled=not screenshot))
+        except (IgrtError, OSError) as error:
+            if not screenshot:
+                complain(error)
+            raise
         window.mode_wanted.connect(lambda: show(not demo))
         window.show()
         while windows:
@@ -78,10 +83,25 @@ def console(
     app.exec()
 
 
+def complain(error: Exception) -> None:
+    """A console that was started from its icon has no terminal to say this in."""
+    from PySide6.QtCore import Qt
+    from PySide6.QtWidgets import QApplication, QMessageBox
+
+    from igrt_app.worker.jobs import sentence
+
+    if QApplication.platformName() != "offscreen":
+        box = QMessageBox(QMessageBox.Icon.Critical, "The IGRT console cannot start", sentence(error))
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.exec()
+
+
 def start_application(offscreen: bool = False) -> "QApplication":
     """With `offscreen`, a machine without a display gets a virtual one."""
+    from PySide6.QtGui import QIcon
     from PySide6.QtWidgets import QApplication
 
+    import igrt_assets
     from igrt_app.theme import apply_theme
 
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
@@ -91,6 +111,8 @@ def start_application(offscreen: bool = False) -> "QApplication":
         os.environ["QT_LOGGING_RULES"] = "default.warning=false"  # that platform warns of each thing it lacks
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # three processes share the cores, so none may spin
     app = QApplication(["igrt-console"])
+    app.setDesktopFileName("igrt-console")
+    app.setWindowIcon(QIcon(str(igrt_assets.ROOT / "icon.svg")))
     apply_theme(app)
     sys.setswitchinterval(0.0005)  # painting takes the GIL many times, and must not wait 5 ms for a job each time
     return app

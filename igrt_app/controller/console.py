@@ -14,10 +14,11 @@ from igrt_app.state.workflow import Step, Task
 from igrt_app.worker.engine import Engine
 from igrt_app.worker.jobs import Job, Latest
 from igrt_engine.acquisition import Acquired, ImageSource, live_source
-from igrt_engine.calibration.clearance import Clearance
+from igrt_engine.calibration.clearance import SUPERSEDED, Clearance
 from igrt_engine.domain import Provisional
 from igrt_engine.errors import IgrtError
 from igrt_engine.records import Action, Purpose
+from igrt_engine.records.store import RESUMED_WITHIN
 
 _NEWER = "a newer X-ray has arrived"
 OLDEST_MINUTES = 15  # after which a result that nobody decided on no longer says how the patient lies
@@ -135,7 +136,7 @@ class Console(Session):
 
         def exposed(acquired: Acquired) -> None:
             taken = len(acquired.exposure.radiographs)
-            sitting.acquired, self.progress = acquired, "Reconstructing…"
+            sitting.acquired, sitting.active_s, self.progress = acquired, time.time(), "Reconstructing…"
             sitting.counts = sitting.counts[0] + taken, sitting.counts[1] + taken
 
         def matched(provisional: Provisional) -> None:
@@ -167,8 +168,10 @@ class Console(Session):
         return timer
 
     def _tick(self) -> None:
-        undecided = self.flow.review and self.flow.review.open and not self.practice
-        if undecided and time.monotonic() - self.arrived_s > 60 * OLDEST_MINUTES:
+        quiet_s = time.time() - self.sitting.active_s if self.sitting and not self.practice else 0
+        if quiet_s > RESUMED_WITHIN.total_seconds() and self.flow.can_close:  # or the next fraction would join this one
+            self.put_away(f"The patient was put away after {RESUMED_WITHIN.seconds // 3600} hours without an X-ray.")
+        elif quiet_s > 60 * OLDEST_MINUTES and self.flow.review and self.flow.review.open:
             self.outdate(f"the X-rays are more than {OLDEST_MINUTES} minutes old")
         if watch := self.flow.watch:
             before = watch.hold
@@ -186,6 +189,8 @@ class Console(Session):
                 self.outdate(_NEWER)
             if room is self.rooms.room and clearance != self.rooms.clearance:
                 self.rooms.clearance = clearance
+                if clearance.state == SUPERSEDED:
+                    self.choose_room(self.rooms.choice, "the room has a newer calibration")
                 self.changed.emit()
 
         self._lookout.request(lambda: partial(report, self.rooms.judge(room), bool(source and source.has_newer())))

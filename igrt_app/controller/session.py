@@ -1,5 +1,6 @@
 """Who is on the couch, in which room, with which model and images."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,7 @@ class Sitting:
     source: ImageSource | None = None  # the live one, once it has been used
     breath_hold: bool = False
     acquired: Acquired | None = None
+    active_s: float = field(default_factory=time.time)  # the last exposure, by a clock that runs while the PC sleeps
     record: Future[int] = field(default_factory=Future)  # of the result under review
 
 
@@ -98,9 +100,12 @@ class Session(QObject):
     def forget_patient(self, removed: Entry) -> None:
         """Lets go of the open patient if it is the one whose records were erased."""
         if self.sitting and self.sitting.patient.identity == removed.identity:
-            self._abandon()
-            self.flow, self.sitting = Workflow(), None
-            self.changed.emit()
+            self.put_away()
+
+    def put_away(self, why: str = "") -> None:
+        self._abandon()
+        self.flow, self.sitting = Workflow(error=why), None
+        self.changed.emit()
 
     def choose_model(self, model: str) -> None:
         if model != self.model and self.flow.task is not Task.OPENING:
@@ -169,9 +174,8 @@ class Session(QObject):
 
     def cancel(self) -> None:
         if self.flow.task in (Task.OPENING, Task.PREPARING):
-            self._abandon()
+            self.put_away()
             self.engine.process.stop()
-            self.flow, self.sitting = Workflow(), None
         elif self.flow.task is Task.ACQUIRING or self.flow.monitoring:
             self._abandon()
             self.flow.interrupt()

@@ -15,7 +15,7 @@ from igrt_app.department.network import call_peer, peer_titles
 from igrt_app.department.table import Table
 from igrt_app.report.fraction import write_fraction_pdf
 from igrt_app.theme import Button, Label, ask, column, palette, row
-from igrt_app.worker.jobs import Job, JobBar
+from igrt_app.worker.jobs import Job, JobBar, Latest
 from igrt_engine.io.atomic import whole_folder
 from igrt_engine.records import Entry, Store, wording
 from igrt_engine.records.course import Visit, course, setup_errors, write_course_csv
@@ -28,7 +28,8 @@ class CoursePage(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._open: tuple[Store, Entry] | None = None
-        self.title, self.jobs = Label("Course", "title"), JobBar()
+        self.title, self.jobs = Label("Course", "title"), JobBar()  # its jobs are exports, which only Cancel stops
+        self._reading = Latest(self, self._show, partial(self.jobs.notice.say, tone="bad"))
         self.plots = [_plot("Shift (mm)"), _plot("Rotation (°)")]
         self.errors = Table(("Error", *wording.AXIS_TITLES), list)
         self.errors.setSelectionMode(Table.SelectionMode.NoSelection)
@@ -36,7 +37,7 @@ class CoursePage(QWidget):
             self.errors.horizontalHeader().sizeHint().height() + 4 * self.fontMetrics().height() + 8
         )
         titles = ("Fraction", "Date", *wording.AXIS_TITLES)
-        self.fractions = Table(titles, _visit_cells, "Open a patient to see the course.")
+        self.fractions = Table(titles, _visit_cells)
         self.records = Table(wording.ACQUISITION_TITLES, wording.acquisition_cells)
         self.history = Label(role="caption", wrap=True)
         self.csv = Button("Course as CSV…", lambda: self._ask_path("course.csv", "CSV (*.csv)", self.export_csv))
@@ -57,19 +58,26 @@ class CoursePage(QWidget):
         self.setLayout(column(top, self.jobs, (row((left, 43), (right, 57), spacing=14), 1), spacing=10, margin=12))
         self.fractions.picked.connect(self._show_fraction)
         self.records.picked.connect(self._update)
+        self.jobs.busy_changed.connect(self._update)
+        self.clear()
+
+    def clear(self) -> None:
+        """An export goes on, and how one failed stays on show."""
+        self._open = None
+        self._reading.forget()
+        if self.jobs.notice.property("tone") != "bad":
+            self.jobs.notice.say("")
+        self.title.say("Course")
+        self.fractions.empty = "Open a patient to see the course."
         self._show([])
 
     def show_course(self, store: Store, entry: Entry) -> None:
+        if self._open and self._open[1] is not entry:
+            self.clear()
         self._open = store, entry
         self.title.say(f"{'Practice course' if store.practice else 'Course'} of {wording.person(entry.identity)}")
         self.fractions.empty = "No fraction has been recorded yet."
-        self._show([])
-        self.refresh()
-
-    def refresh(self) -> None:
-        if self._open:
-            store, entry = self._open
-            self.jobs.run("Reading the records…", lambda job: course(store, entry.id), self._show)
+        self._reading.request(lambda: course(store, entry.id))
 
     def export_csv(self, path: Path) -> None:
         self._export(lambda job, store, entry: write_course_csv(path, store, entry), f"Saved {path}.")
@@ -155,9 +163,10 @@ class CoursePage(QWidget):
             made = f"{record.room}; model {record.model}; from the {record.source}; account {record.account}"
             lines = [made, *wording.history(record)[-3:]]
         self.history.say("\n".join(lines))
-        self.csv.setEnabled(bool(self.fractions.things))
-        self.pdf.setEnabled(self.fractions.chosen is not None)
-        self.dicom.setEnabled(bool(record and record.couch))
+        idle = not self.jobs.busy
+        self.csv.setEnabled(idle and bool(self.fractions.things))
+        self.pdf.setEnabled(idle and self.fractions.chosen is not None)
+        self.dicom.setEnabled(idle and bool(record and record.couch))
         self.send.setEnabled(self.dicom.isEnabled())
         self.send.setVisible(not (self._open and self._open[0].practice))  # simulated images stay out of a PACS
 

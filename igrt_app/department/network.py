@@ -74,6 +74,8 @@ class PacsDialog(Dialog):
         self.add(row(self.peer, (self.name, 1), (self.patient_id, 1), self.search), (self.table, 1))
         self.resize(960, 500)
         self.table.picked.connect(self._update)
+        for field in (self.name, self.patient_id):
+            field.textEdited.connect(self.table.clearSelection)  # or Enter would retrieve the last search's patient
         self.jobs.busy_changed.connect(self._update)
         self.jobs.run("", peer_titles, self._show_peers)
 
@@ -112,7 +114,6 @@ class PacsDialog(Dialog):
 
 
 def peer_titles(job: Job) -> list[str]:
-
     return [peer.ae_title for peer in read_connections().peers]
 
 

@@ -85,7 +85,8 @@ class CouchPanel(QFrame):
             )
         )
         others = self.again, self.other_mode, self.record, self.choose, self.confirm
-        self.setLayout(column(self.stepper, self.notice, (scroll, 1), self._treating, *others, spacing=6, margin=10))
+        above = self.stepper, self.notice, (scroll, 1), self.figures.cautions
+        self.setLayout(column(*above, self._treating, *others, spacing=6, margin=10))
         QShortcut("Ctrl+Z", self, console.undo)
         console.changed.connect(self.refresh)
         self.refresh()
@@ -99,6 +100,7 @@ class CouchPanel(QFrame):
         for each in self._cards:
             each.setVisible(each is (self.identity if step is Step.CONFIRM else card))
             each.refresh()
+        self.figures.cautions.setVisible(not self.figures.isHidden())
 
         self._treating.setVisible(flow.confirmed and not between)
         self.confirm.setVisible(step is Step.CONFIRM)

@@ -10,7 +10,7 @@ from igrt_app.controller.console import Console
 from igrt_app.panels.pictograms import Pictogram
 from igrt_app.state import words
 from igrt_app.state.review import AXES, TILTS, Review, Verdict
-from igrt_app.theme import Button, Label, column, palette, restyle, row, set_tip
+from igrt_app.theme import Button, Label, boxed, column, palette, restyle, row, set_tip
 from igrt_app.theme.controls import Line, Segments
 from igrt_engine.geometry.placement import degrees_between
 
@@ -75,8 +75,9 @@ class Figures(QWidget):
         self.rows = {axis: AxisRow(self, axis, grid) for axis in AXES}
         self.radius, self.target = Readout(), Readout()
         self.notes = Label(role="caption", tone="warn", wrap=True)
-        below = column(row((self.radius, 2), (self.target, 3), spacing=5), self.notes, spacing=4)
-        self.setLayout(column(row(self.match, None, self.undo, self.moved, spacing=4), (grid, 1), below, spacing=3))
+        # The panel places this outside what scrolls, so that no warning is out of sight beside Accept.
+        self.cautions = boxed(column(row((self.radius, 2), (self.target, 3), spacing=5), self.notes, spacing=4))
+        self.setLayout(column(row(self.match, None, self.undo, self.moved, spacing=4), (grid, 1), spacing=3))
 
     def nudge(self, axis: str, way: int) -> None:
         """The buttons raise and lower the figure as it is shown, whichever way this couch counts."""
@@ -139,7 +140,7 @@ class Figures(QWidget):
             return
         offset_mm = review.target_offset_lps_mm(result.target.today_mm)
         distance = f"{math.hypot(*offset_mm):.1f} {words.radius(result.target.radius95_mm)} mm"
-        far = math.hypot(*offset_mm) > review.tolerance.hold_mm
+        far = review.target_is_off
         distance += " ⚠" * far
         if true_target_mm:
             true_mm = review.target_offset_lps_mm(true_target_mm)

@@ -1,11 +1,13 @@
 """Sparse views: load or simulate a scan, synthesise the views that it lacks, and reconstruct it."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QFileDialog, QFormLayout, QGridLayout, QSpinBox, QWidget
+from PySide6.QtWidgets import QGridLayout, QSpinBox, QWidget
 
+from igrt_app.department.dialogs import choose_path, form
 from igrt_app.sparse import tasks
 from igrt_app.sparse.turntable import Turntable
 from igrt_app.theme import Button, Card, Label, boxed, column, row, set_tip
@@ -67,8 +69,8 @@ class SparsePage(QWidget):
             Button("RT Images…", self._pick_folder, tip="Load a folder with one view in each file"),
             Button("RTK stack…", self._pick_stack, tip="Load a stack of projections and its geometry file"),
         ]
-        simulated = _form({"Views, arc": boxed(row((self.views, 1), (self.arc, 1)))})
-        loaded = _form({"Open field": self.open_field, "Position": self.position})
+        simulated = form(("Views, arc", row((self.views, 1), (self.arc, 1))))
+        loaded = form(("Open field", self.open_field), ("Position", self.position))
         return Card("Scan", simulated, self.simulate_button, loaded, row(*self._loaders), self._about)
 
     def _method_card(self) -> Card:
@@ -82,8 +84,8 @@ class SparsePage(QWidget):
             "Synthesise views", self.fit, tip="Fits X-Gaussian, so that the slider shows any angle"
         )
         self.save_button = Button("Save volume…", self._pick_file)
-        form = _form({"Method": self.method, "Added views": self.added})
-        return Card("Reconstruction", form, self.reconstruct_button, row(self.fit_button, self.save_button))
+        fields = form(("Method", self.method), ("Added views", self.added))
+        return Card("Reconstruction", fields, self.reconstruct_button, row(self.fit_button, self.save_button))
 
     def set_context(self, _room: Room, patient: Patient | None) -> None:
         """Nothing of one patient stays on screen for the next."""
@@ -178,27 +180,14 @@ class SparsePage(QWidget):
             button.setEnabled(idle)
 
     def _pick_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "A folder of RT Images"):
-            self.load(Path(folder))
+        choose_path(self, "A folder of RT Images", self.load)
 
     def _pick_stack(self) -> None:
-        stack, _ = QFileDialog.getOpenFileName(
-            self, "A stack of projections", filter="Stacks (*.mha *.mhd *.nrrd *.nii*)"
-        )
-        if stack and (geometry := QFileDialog.getOpenFileName(self, "Its RTK geometry", stack, "RTK (*.xml)")[0]):
-            self.load(Path(stack), Path(geometry))
+        def pick_geometry(stack: Path) -> None:
+            dialog = choose_path(self, "Its RTK geometry", partial(self.load, stack), kinds="RTK (*.xml)")
+            dialog.setDirectory(str(stack.parent))
+
+        choose_path(self, "A stack of projections", pick_geometry, kinds="Stacks (*.mha *.mhd *.nrrd *.nii*)")
 
     def _pick_file(self) -> None:
-        if path := QFileDialog.getSaveFileName(self, "Save the volume", "cbct.nii.gz", "(*.nii.gz *.nii *.mha *.nrrd)")[
-            0
-        ]:
-            self.save(Path(path))
-
-
-def _form(fields: dict[str, QWidget]) -> QFormLayout:
-    form = QFormLayout()
-    for name, field in fields.items():
-        label = Label(name, "muted")
-        label.setMinimumWidth(84)
-        form.addRow(label, field)
-    return form
+        choose_path(self, "Save the volume", self.save, kinds="(*.nii.gz *.nii *.mha *.nrrd)", save_as="cbct.nii.gz")

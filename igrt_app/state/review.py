@@ -1,5 +1,6 @@
 """One result in the therapist's hands: which correction it offers, and whether that may be accepted."""
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -88,6 +89,19 @@ class Review:
         return Move() if self.in_position else self.correction
 
     @property
+    def left_on_purpose(self) -> Move:
+        """The correction that the bones will still ask for, where the therapist chose to leave it."""
+        if self.on_target or self.nudges:
+            return self.applied.inverse().then(self.result.couch)
+        return self.uncorrected if self.exceeded_tilts else Move()
+
+    @property
+    def target_is_off(self) -> bool:
+        """Whether accepting this leaves the target beyond the beam-hold limit."""
+        target = self.result.target
+        return bool(target and math.hypot(*self.target_offset_lps_mm(target.today_mm)) > self.tolerance.hold_mm)
+
+    @property
     def doubt(self) -> str:
         """Why this correction must be confirmed on the images, or nothing."""
         if not self.radius_mm <= self.tolerance.radius_mm:
@@ -96,6 +110,8 @@ class Review:
             return "The tilt left over is out of tolerance; reposition if you can."
         if self.exceeded and (self.placed == BY_HAND or (self.placed == ON_TARGET and not self.on_target)):
             return f"The last correction was {self.placed}, and this one would undo that."
+        if self.result.couch_on_target and self.target_is_off:  # in free breathing, it is off for a moment only
+            return "In this breath-hold the target stays off plan" + ("." if self.on_target else "; try On target.")
         return ""
 
     @property

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from igrt_engine.calibration.tolerances import ToleranceTable
 from igrt_engine.domain import Guidance, Refusal
 from igrt_engine.domain.result import LARGEST_RADIUS_MM
-from igrt_engine.domain.room import Couch
 from igrt_engine.geometry import Move
 
 LATE_S = 3.0  # the age of the newest analysed X-rays at which they no longer vouch for the patient
@@ -25,8 +24,7 @@ class Sample:
 @dataclass
 class Watch:
     tolerance: ToleranceTable
-    couch: Couch
-    baseline: Move = field(default_factory=Move)  # what the bones are meant to be off by, after a match on target
+    baseline: Move = field(default_factory=Move)  # the correction that was left unmade on purpose
     running: bool = True
     hold: str = "Waiting for the first pair."  # why the beam is held, or nothing
     trips: int = 0
@@ -47,7 +45,7 @@ class Watch:
             self.latest, sample, hold = None, Sample(exposed_s, None, None), f"Frame refused. {result.reason}"
         else:
             target = result.target
-            bones = self.couch.split(result.couch.then(self.baseline.inverse()))[0]
+            bones = result.couch.then(self.baseline.inverse())
             target_mm = math.dist(target.today_mm, target.planned_mm) if target else None
             self.latest, sample = result, Sample(exposed_s, math.hypot(*bones.shift_mm), target_mm)
             hold = self._judge(sample, bones, target.radius95_mm if target else 0.0)

@@ -144,10 +144,8 @@ class Workflow:
     def begin_watch(self, tolerance: ToleranceTable) -> Watch | None:
         if not self.can_monitor or not (accepted := self.accepted):
             return None
-        by_hand = accepted.on_target or accepted.nudges  # then the bones were left off their planned place on purpose
-        baseline = accepted.applied.inverse().then(accepted.result.couch) if by_hand else Move()
         self._clear()
-        self.watch = Watch(tolerance, accepted.couch, baseline)
+        self.watch = Watch(tolerance, accepted.left_on_purpose)
         return self.watch
 
     def outdate(self, reason: str) -> None:

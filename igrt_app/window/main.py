@@ -1,6 +1,6 @@
 """The main window."""
 
-from PySide6.QtCore import QByteArray, Signal
+from PySide6.QtCore import QByteArray, QSize, Signal
 from PySide6.QtGui import QCloseEvent, QShortcut
 from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
 
@@ -10,7 +10,8 @@ from igrt_app.memory import Memory
 from igrt_app.panels.banner import Banner, StatusLine
 from igrt_app.panels.couch import CouchPanel
 from igrt_app.panels.setup import SetupBar, SimulationBar
-from igrt_app.theme import boxed, column, row
+from igrt_app.state.workflow import Task
+from igrt_app.theme import ask, boxed, column, row
 from igrt_app.viewers.board import Board
 from igrt_app.viewers.look import WINDOWS_HU, Mode
 from igrt_app.window.pages import PAGES, PageHost
@@ -18,6 +19,7 @@ from igrt_app.worker.engine import Engine
 from igrt_engine.errors import IgrtError
 
 TREATMENT = "Treatment"
+_FRAME = QSize(0, 40)  # for the title bar
 
 
 class Window(QWidget):
@@ -31,7 +33,8 @@ class Window(QWidget):
         self.banner, self.status, self.setup = Banner(console), StatusLine(console), SetupBar(console)
         self.board, self.couch = Board(console), CouchPanel(console)
         self.simulation = SimulationBar(console) if demo else None
-        self.couch.setFixedWidth(490 if self.font().pixelSize() > 13 else 396)
+        roomy = self.font().pixelSize() > 13
+        self.couch.setFixedWidth(490 if roomy else 396)
         pictures = column((self.board, 1), *filter(None, [self.simulation]), spacing=5)
         self.hosts = {name: PageHost(name, console) for name in PAGES if not (demo and name == "Connections")}
         self.pages = {TREATMENT: boxed(row((pictures, 1), self.couch, spacing=6, margin=6)), **self.hosts}
@@ -44,7 +47,8 @@ class Window(QWidget):
         navigation = row(self.tabs, None, self.setup)
         navigation.setContentsMargins(6, 3, 8, 0)
         self.setLayout(column(self.banner, navigation, (self._stack, 1), self.status, spacing=0))
-        self._stack.setMinimumSize(900, 420)
+        legible = QSize(1560, 860) if roomy else QSize(1270, 640)  # in less, labels are cut short
+        self.setMinimumSize(legible.boundedTo(self.screen().availableSize() - _FRAME))
 
         self.tabs.currentChanged.connect(self._turn_page)
         self.couch.page_wanted.connect(self.show_page)
@@ -61,6 +65,10 @@ class Window(QWidget):
             self.tabs.setCurrentIndex(list(self.pages).index(name))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if event.spontaneous() and (unfinished := self._unfinished()):
+            event.ignore()
+            ask(self, f"{unfinished} Quit anyway?", "Quit", self.close)
+            return
         board, rooms = self.board, self.console.rooms
         self._memory.keep(
             {
@@ -76,6 +84,12 @@ class Window(QWidget):
         board.shut_down()
         for host in self.hosts.values():
             host.shut_down()
+
+    def _unfinished(self) -> str:
+        flow, course = self.console.flow, self.hosts["Course"].page
+        if not self.console.practice and (flow.monitoring or flow.task is Task.ACQUIRING):
+            return "The patient is being imaged."
+        return "An export is still running." if course and course.jobs.busy else ""
 
     def _rooms(self, demo: bool, room: str) -> Rooms:
         table = self._memory.recall(f"{self._mode}/tolerances", "")

@@ -65,22 +65,16 @@ class PageHost(QWidget):
         sitting = self._briefed_on = self.console.sitting
         if hasattr(self.page, "set_context"):
             self.page.set_context(self.console.rooms.room, sitting and sitting.patient)
-        elif self.name == "Course" and sitting:
-            self.page.show_course(sitting.journal.store, sitting.journal.entry)
-        elif hasattr(self.page, "refresh"):
+        elif self.name == "Course":
+            self.page.show_course(sitting.journal.store, sitting.journal.entry) if sitting else self.page.clear()
+        else:
             self.page.refresh()
         if self.isVisible():
             self.page.setFocus()
 
     def _follow_patient(self) -> None:
         """Nothing of one patient may stand under another's banner."""
-        if not self.page or self._briefed_on is self.console.sitting:
-            return
-        if self.name == "Course" and not self.console.sitting:
-            self.page.hide()
-            self.page.deleteLater()
-            self._build(type(self.page))
-        else:
+        if self.page and self._briefed_on is not self.console.sitting:
             self._brief()
 
     def _open(self, entry: Entry, patient: Patient, replayed: int | None = None) -> None:

@@ -104,7 +104,7 @@ def test_on_target_only_for_a_breath_hold_and_with_the_targets_radius():
     assert not Review(found(5, sag_mm=4), Couch(), STANDARD).match_on_target(True)
     review = Review(found(5, sag_mm=4, breath_hold=True), Couch(), RADIOSURGERY)
     assert review.target_offset_lps_mm(review.result.target.today_mm) == pytest.approx([0, 0, -4], abs=0.005)
-    assert review.acceptable
+    assert review.radius_mm == 0.3 and "target stays off plan" in review.doubt
     assert review.match_on_target(True)
     assert astuple(review.correction) == pytest.approx((-5, 4, 0, 0, 0, 0), abs=0.005)
     assert review.target_offset_lps_mm(review.result.target.today_mm) == pytest.approx([0, 0, 0], abs=0.005)
@@ -143,7 +143,7 @@ def test_undo_gives_back_each_earlier_correction_exactly(nudges):
     ],
 )
 def test_what_holds_the_beam(result, age_s, cause):
-    watch = Watch(STANDARD, Couch())
+    watch = Watch(STANDARD)
     assert watch.hold
     watch.see(found(0), 9.9, 10)
     watch.see(result, 10, 10 + age_s)
@@ -152,7 +152,7 @@ def test_what_holds_the_beam(result, age_s, cause):
 
 
 def test_silence_holds_the_beam_and_nothing_releases_it_once_stopped():
-    watch = Watch(STANDARD, Couch())
+    watch = Watch(STANDARD)
     watch.see(found(0), 0, 1)
     watch.tick(LATE_S - 0.1)
     assert not watch.hold
@@ -184,3 +184,21 @@ def test_direction_words_describe_what_the_move_does():
     )
     assert [words.radius(value) for value in (0.01, 0.3, 2.01)] == ["±0.1", "±0.3", "±2.1"]
     assert words.anatomical(np.array([1, -2, 0.01])) == "1.0 left, 2.0 ant"
+
+
+@pytest.mark.parametrize(
+    ("accepted_deg", "now_deg", "held"), [(1, 1, False), (1, 4, True), (3, 3, False), (3, 6, True)]
+)
+def test_a_patient_who_rolls_on_a_four_axis_couch_holds_the_beam(flow, accepted_deg, now_deg, held):
+    acquired(flow, found(0, 0, 0, 0, accepted_deg), Couch(axes=4)).review.checked_on_images = True
+    watch = accepted(flow).begin_watch(STANDARD)
+    watch.see(found(0, 0, 0, 0, now_deg), 0, 0.1)
+    assert watch.hold == "The patient has turned by more than the tolerance." * held
+
+
+def test_bones_in_tolerance_do_not_vouch_for_a_breath_hold_that_misses_the_target(flow):
+    accepted(acquired(flow, found(5)))
+    assert not acquired(flow, found(0, sag_mm=6)).review.doubt
+    review = acquired(flow, found(0, sag_mm=6, breath_hold=True)).review
+    assert not review.acceptable and words.prompt(flow, "", "")[1] == "warn"
+    assert review.match_on_target(True) and review.acceptable

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from PySide6.QtGui import QCloseEvent
+from PySide6.QtWidgets import QMessageBox
 
 from igrt_app.memory import Memory
 from igrt_app.state.scenario import Scenario
@@ -13,6 +15,7 @@ from igrt_engine.acquisition.connections import Connections, write_connections
 from igrt_engine.calibration.records import Change, DailyCheck, Measure
 from igrt_engine.calibration.store import RoomStore
 from igrt_engine.domain import Encoding
+from igrt_engine.domain.room import Couch, CouchScale
 from igrt_engine.io.room_file import read_room
 from igrt_engine.records import open_store
 from tests.app.console.standin import ball_patient
@@ -130,9 +133,43 @@ def test_a_newer_xray_makes_the_result_stale(start, cleared, folder):
 
 def test_an_undecided_result_grows_stale(start, cleared, folder):
     user = acquire(start(demo=False).seat(), folder)
-    user.console.arrived_s -= 15 * 60
+    user.console.sitting.active_s -= 15 * 60
     user.until(lambda: "more than 15 minutes old" in user.notice)
     assert not user.panel.accept.isEnabled()
+
+
+def test_a_patient_left_open_overnight_is_put_away(start, cleared, folder):
+    user = acquire(start(demo=False).seat(), folder)
+    user.click(user.panel.accept)
+    user.console.sitting.active_s -= 4 * 3600
+    user.until(lambda: "put away after 4 hours" in user.notice)
+    assert user.window.banner.name.text() == "No patient" and not user.flow.can_acquire
+
+
+def test_a_calibration_that_is_stored_elsewhere_takes_over(start, cleared, folder):
+    user = acquire(start(demo=False).seat(), folder)
+    RoomStore().save(replace(user.console.room, couch=Couch(CouchScale.VARIAN_STANDARD)), Change.SETTINGS)
+    user.until(lambda: "Out of date, because the room has a newer calibration" in user.notice)
+    assert user.window.banner.facts["Room"].text() == "Linac, calibration 2" and user.window.setup.angle.value() == 180
+
+
+def test_closing_the_window_during_imaging_asks_first(qapp, start, cleared, folder):
+    user = start(demo=False).seat()
+    user.click(user.panel.acquire, wait=False)
+    qapp.sendEvent(user.window.windowHandle(), QCloseEvent())
+    box = user.window.findChild(QMessageBox)
+    assert user.window.isVisible() and "being imaged" in box.text()
+    next(button for button in box.buttons() if button.text() == "Quit").click()
+    assert not user.window.isVisible()
+
+
+def test_warnings_stay_in_sight_in_the_smallest_window(start, cleared, folder):
+    user = start(demo=False).seat()
+    user.engine.radius_mm = 4
+    acquire(user, folder).window.resize(1, 1)
+    radius = user.panel.figures.radius
+    user.until(lambda: user.window.size() == user.window.minimumSize())
+    assert "⚠" in radius.value.text() and radius.visibleRegion().boundingRect() == radius.rect()
 
 
 def test_an_image_that_is_set_aside_while_monitoring_is_named(start, cleared, folder):

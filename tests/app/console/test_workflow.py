@@ -278,7 +278,7 @@ def test_a_long_name_with_markup_stays_text_and_does_not_widen_the_window(start)
     user = start().seat(ball_patient("<b>" + "Test" * 60 + "</b>^<i>"))
     assert user.window.banner.name.text().startswith("<b>Test")
     assert "&lt;b&gt;" in user.window.banner.name.toolTip()
-    assert user.window.minimumSizeHint().width() <= 1366
+    assert user.window.banner.minimumSizeHint().width() <= 1270 and user.window.width() == 1366
 
 
 def test_settings_are_remembered(start):

@@ -1,4 +1,5 @@
 import subprocess
+import threading
 from dataclasses import replace
 
 import pytest
@@ -156,6 +157,9 @@ def test_a_study_is_found_and_retrieved_from_orthanc(qtbot, until, shown, tmp_pa
         qtbot.keyClick(dialog.patient_id, Qt.Key.Key_Return)
         until(lambda: dialog.table.things)
         dialog.table.selectRow(0)
+        qtbot.keyClicks(dialog.name, "Another")
+        assert dialog.search.isDefault() and not dialog.go.isEnabled()
+        dialog.table.selectRow(0)
         dialog.go.click()
         until(lambda: page.findChild(ImportDialog))
     until(lambda: page.findChild(ImportDialog).offers.chosen)
@@ -182,6 +186,25 @@ def test_the_course_shows_its_errors_and_exports_them(until, shown, tmp_path):
     text = pdf_text(tmp_path / "report.pdf")
     assert all(words in text for words in ("fraction 2", "<b>Müller</b>, Zoë", "+3.0", "120 kV, 5 mAs, 0.3 dGy"))
     assert "PRACTICE" not in text
+
+
+def test_an_export_outlives_a_visit_and_the_next_patient(until, shown, tmp_path, monkeypatch):
+    def slowly(path, *_):
+        assert gate.wait(30)
+        raise OSError("the disk is full")
+
+    store, page, gate = open_store(), shown(CoursePage()), threading.Event()
+    monkeypatch.setattr("igrt_app.department.course.write_course_csv", slowly)
+    treat(store, entry := store.add_patient(patient()), Move(1))
+    page.show_course(store, entry)
+    until(page.csv.isEnabled)
+    page.export_csv(tmp_path / "course.csv")
+    page.show_course(store, entry)
+    assert not any(button.isEnabled() for button in (page.csv, page.pdf, page.dicom, page.send))
+    page.clear()
+    assert page.title.text() == "Course" and not (page.fractions.things or page.records.things)
+    gate.set()
+    until(lambda: "disk is full" in page.jobs.notice.text())
 
 
 def test_the_report_of_a_long_fraction_is_one_page(tmp_path):
