@@ -114,14 +114,18 @@ def current_release(prefix: Path) -> Path | None:
     return current.with_name(current.read_text("utf-8").strip()) if current.exists() else None
 
 
-def run(what: str, release: Path, program: str, *arguments: str | Path, **variables: str) -> None:
-    """Runs one of a release's programs, apart from this account's Python, pip and display settings."""
+def run(what: str, release: Path, program: str, *arguments: str | Path, **variables: str) -> str:
+    """What one of a release's programs prints, when run apart from this account's Python, pip and display settings."""
     print(what, flush=True)
     foreign = ("PYTHON", "PIP_", "QT_", "DISPLAY", "WAYLAND_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     environment |= {"PIP_CONFIG_FILE": os.devnull, "PYTHONUTF8": "1", **variables}
-    if subprocess.run([release / bootstrap.BIN / program, *arguments], env=environment).returncode:
-        raise SetupError(f"{what[0].lower()}{what[1:]} failed; the cause is above")
+    command = [release / bootstrap.BIN / program, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        print(done.stdout + done.stderr, file=sys.stderr)
+        raise SetupError(f"{what[0].lower()}{what[1:]} failed with status {done.returncode}")
+    return done.stdout.rstrip()
 
 
 def pip(what: str, release: Path, bundle: Path, manifest: Manifest, *arguments: str | Path) -> None:
@@ -151,9 +155,9 @@ def add_tensorrt(bundle: Path, manifest: Manifest, release: Path, wheels: Path) 
     pip("Installing TensorRT", release, bundle, manifest, *only_from(kept), *names)
     pip("Checking that TensorRT has all it needs", release, bundle, manifest, "check")
     for model in manifest.models:
-        run(
-            f"Building the {model} engine", release, "igrt", "build-trt", "--model", model, "--out", release / "engines"
-        )
+        build = "build-trt", "--model", model, "--out", release / "engines"
+        verdict = run(f"Building the {model} engine", release, "igrt", *build).splitlines()[-1]
+        print(f"  {verdict}")
 
 
 def provide_libraries(bundle: Path, release: Path) -> list[str]:
@@ -170,16 +174,16 @@ def provide_libraries(bundle: Path, release: Path) -> list[str]:
 
 def rehearse(release: Path, window: bool) -> None:
     """Shows that the release works here, and compiles its kernels now and not with a patient on the couch."""
-    run("Looking at this machine", release, "igrt", "doctor")
     with tempfile.TemporaryDirectory(dir=release) as scratch:
         apart = {"IGRT_DATA_DIR": str(Path(scratch, "data"))}
-        run("Guiding the demo patient", release, "igrt", "demo", "--out", Path(scratch, "thrown-away"), **apart)
+        run("Guiding the demo patient", release, "igrt", "demo", "--dicom", "--out", Path(scratch, "demo"), **apart)
         if window:
             for plugin in release.glob(f"{SITE}/PySide6/Qt/plugins/platforms/libqxcb.so"):
                 load = "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", plugin  # the trial below uses no screen
                 run("Loading Qt's X11 libraries", release, "python", *load, LD_LIBRARY_PATH=str(release / "libraries"))
             picture = Path(scratch, "console.png")
             run("Trying the console", release, "igrt-console", "--demo", "--screenshot", picture, **apart)
+    print(run("Looking at this machine", release, "igrt", "doctor"))
 
 
 def switch(bundle: Path, prefix: Path, release: Path) -> None:

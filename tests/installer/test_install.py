@@ -126,7 +126,7 @@ def test_tensorrt_that_lacks_a_wheel_installs_nothing(built, home, tmp_path, mak
     make_wheel(tmp_path / "trt", "tensorrt", "11", ["tensorrt-libs"])
     with pytest.raises(SetupError, match="has all it needs"):
         install.install(built, home / "console", tmp_path / "trt")
-    assert "tensorrt-libs" in capfd.readouterr().out
+    assert "tensorrt-libs" in capfd.readouterr().err
     assert not (home / "console").exists()
 
 
