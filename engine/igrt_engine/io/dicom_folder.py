@@ -20,6 +20,10 @@ MOST_FILES = 20_000
 _READ = (CTImageStorage, RTStructureSetStorage, RTPlanStorage, RTIonPlanStorage)
 
 
+class OtherModalitiesError(InputError):
+    """The files are sound DICOM, and none is a CT."""
+
+
 @dataclass(frozen=True, eq=False)
 class Offer:
     """One way to open a patient: a CT, with its structures and one isocentre of a plan where there are any."""
@@ -61,7 +65,8 @@ def list_offers(source: Path | str | Iterable[Path]) -> tuple[Offer, ...]:
     if not offers:
         where = source if isinstance(source, Path | str) else "these files"
         found = f"only {', '.join(sorted(modalities))}" if modalities else "no DICOM files"
-        raise InputError(f"{where}: no CT series, {found}; give the folder of the planning CT")
+        error = OtherModalitiesError if modalities else InputError
+        raise error(f"{where}: no CT series, {found}; give the folder of the planning CT")
     # An export that was left in the folder must not outrank the scan that it came from.
     offers = [one for one in offers if not (one.series and one.series.description == SYNTHETIC_CT)] or offers
     flaws = {ct: _flaw(ct) for ct in series}

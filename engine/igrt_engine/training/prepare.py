@@ -7,6 +7,7 @@ patient: the phases of a 4DCT, or scans of different days. DICOM series with one
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,7 +31,8 @@ KEPT_OUT_SHARE = 0.1
 CREDITS = "CREDITS.txt"
 IN_A_RUN = "prepared"  # the folder of a run that holds its dataset
 _PAPERS = (".txt", ".md", ".pdf", ".docx", ".html", ".csv", ".tsv", ".xls", ".xlsx", ".json", ".xml", ".yaml", ".log")
-_NOT_CTS = (*_PAPERS, ".py", ".ipynb", ".sh", ".raw", ".zraw", ".raw.gz", "thumbs.db", "desktop.ini", "license")
+_CLUTTER = (".py", ".ipynb", ".sh", "thumbs.db", "desktop.ini", "license", "dicomdir")
+_NOT_CTS = (*_PAPERS, *_CLUTTER, ".raw", ".zraw", ".raw.gz")
 
 
 @dataclass(frozen=True)
@@ -144,9 +146,10 @@ def _dicom_scans(cts: Path, folders: dict[Path, list[Path]]) -> Iterator[Source]
     patients: dict[str, str] = {}  # by ID
     for folder, files in folders.items():
         from igrt_engine.io.dicom_ct import read_series
-        from igrt_engine.io.dicom_folder import list_offers
+        from igrt_engine.io.dicom_folder import Offer, OtherModalitiesError, list_offers
 
-        with reading(files[0] if len(files) == 1 else folder):
+        offers: Sequence[Offer] = ()
+        with reading(files[0] if len(files) == 1 else folder), suppress(OtherModalitiesError):  # as a folder of doses
             offers = list_offers(files)
         for series in dict.fromkeys(offer.series for offer in offers if offer.series):
             patient, patient_id = folder.resolve().name, series.identity.patient_id

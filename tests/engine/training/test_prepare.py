@@ -20,6 +20,7 @@ from igrt_engine.training.dataset import INDEX, open_dataset
 from igrt_engine.training.lesson import seeded
 from igrt_engine.training.pairs import register
 from igrt_engine.training.prepare import find_scans, prepare, reopen
+from tests.engine.io import makers
 
 CPU = torch.device("cpu")
 
@@ -56,6 +57,14 @@ def test_a_run_goes_on_only_with_the_cts_and_split_that_it_began_with(cts, datas
     write_volume(mine / "thorax_b.nii", dataset.volume(dataset.scans[0].file))
     with pytest.raises(InputError, match="not the files"):
         reopen(run, mine, None)
+
+
+def test_a_planning_export_with_a_folder_for_each_modality_is_one_scan(tmp_path):
+    makers.ct(tmp_path / "CT")
+    makers.ct(tmp_path / "MR", series="1.2.3.7", modality="MR")
+    makers.structures(tmp_path / "RTSTRUCT" / "rs.dcm")
+    makers.save(tmp_path / "DICOMDIR", "1.2.840.10008.1.3.10", "")
+    assert [source.name for source in find_scans(tmp_path)] == ["CT/CT 2, 6 slices"]
 
 
 def test_a_newer_dataset_is_refused(tmp_path):
