@@ -1,5 +1,6 @@
 """The one place where an error becomes a line and an exit status."""
 
+import io
 import sys
 import warnings
 
@@ -14,6 +15,8 @@ def run(app: Typer, name: str) -> None:
     def say(message: object, *_: object, **__: object) -> None:
         print(f"{name}: " + " ".join(str(message).split()), file=sys.stderr)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot spell must not fail a finished job
     try:
         with warnings.catch_warnings():
             warnings.showwarning = say

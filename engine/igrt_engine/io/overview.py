@@ -2,6 +2,8 @@
 
 import textwrap
 from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -64,11 +66,11 @@ def write_overview(
         page.save(draft, "PNG", compress_level=1)
 
 
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    try:
-        return ImageFont.truetype("DejaVuSansMono.ttf", 14)
-    except OSError:
-        return ImageFont.load_default(15)
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Matplotlib's copy, since the figures need a fixed width and a machine may have no fonts."""
+    path = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSansMono.ttf")
+    return ImageFont.truetype(str(path), 14)
 
 
 def _radiograph(values: Array, radiograph: Radiograph) -> Image.Image:

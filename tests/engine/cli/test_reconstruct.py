@@ -1,5 +1,6 @@
 """The three commands as a user runs them, on the demo patient."""
 
+import io
 import json
 import shlex
 import sys
@@ -168,6 +169,13 @@ def test_a_full_disk_leaves_nothing_partial(usual, tmp_path, monkeypatch):
     monkeypatch.setattr("igrt_engine.cli.deliver.write_json", full)
     assert igrt("reconstruct", *usual, "--out", tmp_path / "out") == 2
     assert names(tmp_path / "out") == set()
+
+
+def test_a_terminal_that_cannot_spell_a_name_does_not_fail_the_job(tmp_path, monkeypatch):
+    makers.ct(tmp_path / "ct", PatientName="山田^Test")
+    monkeypatch.setattr(sys, "stdout", printed := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert igrt("import", tmp_path / "ct", "--isocenter", "0,0,106") == 0
+    assert b"??, Test" in printed.buffer.getvalue()
 
 
 def test_the_demo_shows_its_result_beside_the_truth(tmp_path, capsys):
