@@ -86,7 +86,8 @@ class Imaging:
             provisional = partial(job.post, self.on_provisional)
             result = self.engine.guide(self.patient, self.model, exposure, previous, provisional)
         except Exception as error:
-            result = Refusal(Cause.UNCERTAIN, f"Not analysed. {sentence(error)}")
+            cause = sentence(error) if self._own(exposure) is exposure else "The X-rays bear another patient's ID."
+            result = Refusal(Cause.UNCERTAIN, f"Not analysed. {cause}")  # that ID stays out of this patient's record
             raise
         finally:
             arrived_s = time.monotonic()

@@ -109,7 +109,12 @@ class CoursePage(QWidget):
     def _export(self, work: Callable[[Job, Store, Entry], object], done: str) -> None:
         assert self._open
         store, entry = self._open
-        self.jobs.run("Exporting…", lambda job: work(job, store, entry), lambda _: self.jobs.notice.say(done, "good"))
+
+        def tell(_: object) -> None:
+            whose = "" if self._open and self._open[1] is entry else "For the patient who was open before: "
+            self.jobs.notice.say(whose + done, "good")
+
+        self.jobs.run("Exporting…", lambda job: work(job, store, entry), tell)
 
     def _ask_path(self, name: str, kinds: str, then: Callable[[Path], None]) -> None:
         choose_path(self, "Save as", then, kinds=kinds, save_as=name)

@@ -28,6 +28,7 @@ class KeyButton(Button):
     def _act(self) -> None:
         if isinstance(field := self.window().focusWidget(), QAbstractSpinBox):
             field.interpretText()  # a figure that was typed and not yet entered counts, since it is on show
+            field.clearFocus()  # or the keys 1 to 6, meant for the pictures, would go into it
         self._on_click()
 
     def paintEvent(self, event: QPaintEvent) -> None:

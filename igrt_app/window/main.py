@@ -47,7 +47,7 @@ class Window(QWidget):
         navigation = row(self.tabs, None, self.setup)
         navigation.setContentsMargins(6, 3, 8, 0)
         self.setLayout(column(self.banner, navigation, (self._stack, 1), self.status, spacing=0))
-        legible = QSize(1560, 860) if roomy else QSize(1270, 640)  # in less, labels are cut short
+        legible = QSize(1580, 900) if roomy else QSize(1270, 640)  # in less, labels are cut short
         self.setMinimumSize(legible.boundedTo(self.screen().availableSize() - _FRAME))
 
         self.tabs.currentChanged.connect(self._turn_page)

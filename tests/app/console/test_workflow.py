@@ -214,6 +214,7 @@ def test_another_patients_xrays_are_neither_shown_nor_kept(user, tmp_path):
     assert all(view.today is None for view in user.look().imagers.views)
     (record,), store = user.records, user.console.sitting.journal.store
     assert (record.outcome, store.load(record.id).exposure.radiographs) == ("refused", ())
+    assert store.load(record.id).result.reason == "Not analysed. The X-rays bear another patient's ID."
     write_fraction_pdf(tmp_path / "fraction.pdf", store, record.fraction_id)
     with pytest.raises(AcquisitionError, match="not kept"):
         Replay(store, record.fraction_id).acquire(Event())

@@ -188,10 +188,12 @@ def test_the_course_shows_its_errors_and_exports_them(until, shown, tmp_path):
     assert "PRACTICE" not in text
 
 
-def test_an_export_outlives_a_visit_and_the_next_patient(until, shown, tmp_path, monkeypatch):
+@pytest.mark.parametrize("outcome", ["disk is full", "open before: Saved"])
+def test_an_export_outlives_a_visit_and_the_next_patient(until, shown, tmp_path, monkeypatch, outcome):
     def slowly(path, *_):
         assert gate.wait(30)
-        raise OSError("the disk is full")
+        if "full" in outcome:
+            raise OSError(f"the {outcome}")
 
     store, page, gate = open_store(), shown(CoursePage()), threading.Event()
     monkeypatch.setattr("igrt_app.department.course.write_course_csv", slowly)
@@ -204,7 +206,7 @@ def test_an_export_outlives_a_visit_and_the_next_patient(until, shown, tmp_path,
     page.clear()
     assert page.title.text() == "Course" and not (page.fractions.things or page.records.things)
     gate.set()
-    until(lambda: "disk is full" in page.jobs.notice.text())
+    until(lambda: outcome in page.jobs.notice.text())
 
 
 def test_the_report_of_a_long_fraction_is_one_page(tmp_path):
