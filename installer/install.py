@@ -174,7 +174,7 @@ def provide_libraries(bundle: Path, release: Path) -> list[str]:
 
 def rehearse(release: Path, window: bool) -> None:
     """Shows that the release works here, and compiles its kernels now and not with a patient on the couch."""
-    with tempfile.TemporaryDirectory(dir=release) as scratch:
+    with tempfile.TemporaryDirectory(dir=release, ignore_cleanup_errors=True) as scratch:
         apart = {"IGRT_DATA_DIR": str(Path(scratch, "data"))}
         run("Guiding the demo patient", release, "igrt", "demo", "--dicom", "--out", Path(scratch, "demo"), **apart)
         if window:
