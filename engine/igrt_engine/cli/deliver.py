@@ -13,7 +13,6 @@ from igrt_engine.domain import Exposure, Guidance, Refusal, Room
 from igrt_engine.geometry import Array
 from igrt_engine.guidance import PreparedPatient, drr, guide, todays_ct
 from igrt_engine.guidance.export import dicom_datasets
-from igrt_engine.io.ct_checks import whole_hu
 from igrt_engine.io.dicom_export import as_simulated
 from igrt_engine.io.dicom_objects import write_datasets
 from igrt_engine.io.overview import TILE, write_overview
@@ -63,7 +62,6 @@ def _write_pictures(
 ) -> None:
     patient = prepared.patient
     today = todays_ct(patient, result, whole=True)
-    today = replace(today, hu=whole_hu(today.hu))
     with ThreadPoolExecutor(1) as pool:
         volume = pool.submit(write_volume, out / VOLUME, today)
         reprojections = []

@@ -75,7 +75,7 @@ def solid(structure: Structure) -> Volume:
 
 def trace(shape: Volume) -> tuple[Array, ...]:
     """The closed [point, 3] outlines of what is above 0, on each slice of the grid. It may be one voxel thick."""
-    from skimage.measure import find_contours
+    from contourpy import contour_generator
 
     across = shape.hu.shape.index(1) if 1 in shape.hu.shape else 0
     contours = []
@@ -85,8 +85,8 @@ def trace(shape: Volume) -> tuple[Array, ...]:
         if not len(rows):
             continue
         framed = np.pad(section, 1, constant_values=AIR_HU)[rows[0] : rows[-1] + 3, columns[0] : columns[-1] + 3]
-        for outline in find_contours(framed, 1e-3):
-            index = np.insert(outline[:-1] + np.array([rows[0], columns[0]]) - 1, across, level, axis=1)
+        for outline in map(np.asarray, contour_generator(z=framed, line_type="Separate").lines(1e-3)):
+            index = np.insert(outline[:-1, ::-1] + np.array([rows[0], columns[0]]) - 1, across, level, axis=1)
             contours.append(shape.grid.to_lps(index[:, ::-1]))
     return tuple(contours)
 

@@ -73,6 +73,9 @@ class Grid:
         x, y, z = (np.maximum(index.max(0) + 1, self.shape[::-1]) - first).tolist()
         return Grid((z, y, x), self.index_to_lps @ affine(np.eye(3), first))
 
+    def sliced(self, first: int, count: int) -> "Grid":
+        return Grid((count, *self.shape[1:]), self.index_to_lps @ affine(np.eye(3), [0, 0, first]))
+
     def binned(self, factors: ArrayLike) -> "Grid":
         """Whole blocks of (x, y, z) voxels as single voxels. What does not fill a block is left out."""
         steps = np.broadcast_to(factors, 3)

@@ -95,6 +95,12 @@ class Imager:
         inverse = np.linalg.inv(self.matrix[:, :3])
         return self.source_room_mm + depth_mm * (np.asarray(pixels, float) @ inverse[:, :2].T + inverse[:, 2])
 
+    def for_voxels(self, voxel_mm: float) -> "Imager":
+        """With fewer pixels, if its rays lie so close for such voxels that they add time and no detail."""
+        shape = np.array(self.shape)
+        rows, columns = np.minimum(shape, np.ceil(shape * self.pixel_at_isocentre_mm[::-1] / (0.8 * voxel_mm)))
+        return self.resized((int(rows), int(columns)))
+
     def resized(self, shape: tuple[int, int]) -> "Imager":
         """The same panel, divided into another number of pixels."""
         if self.shape is None:

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from PIL import Image
 from pydicom.dataset import Dataset
 
 from igrt_engine.domain import Exposure, Guidance, Patient, Volume
+from igrt_engine.domain.volume import in_reach
+from igrt_engine.geometry import Array, Placement
 from igrt_engine.guidance import todays_ct
 from igrt_engine.io.dicom_export import result_datasets
 from igrt_engine.projection import coarsened, radiograph_mm
@@ -14,6 +18,13 @@ def dicom_datasets(
     patient: Patient, exposure: Exposure, result: Guidance, today: Volume | None = None
 ) -> Iterator[Dataset]:
     """Pass `today` if it is already at hand."""
-    ct, as_planned = coarsened(patient.ct, 1.0), result.placement.lps_to_room()
-    drrs_mm = [radiograph_mm(ct, one.imager, as_planned) for one in exposure.radiographs]
+    drrs_mm = _planned_drrs_mm(patient.ct, exposure, result.placement)
     return result_datasets(patient, exposure, result, today or todays_ct(patient, result, whole=True), drrs_mm)
+
+
+def _planned_drrs_mm(ct: Volume, exposure: Exposure, placement: Placement) -> list[Array]:
+    ct, drrs_mm = coarsened(in_reach(ct, placement.isocentre_lps_mm), 1.0), []
+    for one in exposure.radiographs:
+        rays = radiograph_mm(ct, one.imager.for_voxels(ct.grid.spacing_mm.min()), placement.lps_to_room())
+        drrs_mm.append(np.asarray(Image.fromarray(rays).resize(one.pixels.shape[::-1], Image.Resampling.BILINEAR)))
+    return drrs_mm

@@ -1,23 +1,31 @@
 """A result as a full CT, and as projections."""
 
 from functools import lru_cache
+from itertools import chain
 
 from igrt_engine.domain import Guidance, Patient, Volume
 from igrt_engine.domain.volume import matter_corners_lps_mm
 from igrt_engine.geometry import Array, Imager, Move
 from igrt_engine.guidance.prepared import PreparedPatient
+from igrt_engine.io.ct_checks import stacked_hu
 from igrt_engine.projection import radiograph_mm, resample
+
+_SLAB = 8  # slices
 
 
 def todays_ct(patient: Patient, result: Guidance, *, whole: bool = False) -> Volume:
     """Today's HU as the patient lies, on an axial grid with the planning CT's voxels.
 
-    A `whole` one has further voxels wherever the patient has shifted past those.
+    A `whole` one is for export: in whole HU, with further voxels wherever the patient has shifted past those.
     """
     grid = patient.ct.grid.upright()
-    if whole:
-        grid = grid.grown_to(result.anatomy.rigid(matter_corners_lps_mm(patient.ct)))
-    return resample(patient.ct, grid, result.anatomy) if result.follows_tissue else resample(result.volume, grid)
+    source, anatomy = (patient.ct, result.anatomy) if result.follows_tissue else (result.volume, None)
+    if not whole:
+        return resample(source, grid, anatomy)
+    grid = grid.grown_to(result.anatomy.rigid(matter_corners_lps_mm(patient.ct)))
+    count = grid.shape[0]
+    slabs = (resample(source, grid.sliced(at, min(_SLAB, count - at)), anatomy).hu for at in range(0, count, _SLAB))
+    return Volume(stacked_hu(chain.from_iterable(slabs), grid.shape), grid)
 
 
 def drr(

@@ -1,5 +1,6 @@
 """What every planning CT must satisfy, whichever format it came in."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,14 @@ def whole_hu(values: Array, slope: float = 1.0, intercept: float = 0.0) -> Array
             raise InputError("some voxels are NaN or infinite; replace them, with -1000 for air")
         values = np.rint(values, out=values).clip(-32768, 32767, out=values).astype(np.int16)
     return np.where(values < LOWEST_HU, np.int16(AIR_HU), values) if values.min() < LOWEST_HU else values
+
+
+def stacked_hu(slices: Iterable[Array], shape: tuple[int, ...], slope: float = 1.0, intercept: float = 0.0) -> Array:
+    """`whole_hu` of one slice after another, so that a large CT is never held as floats."""
+    hu = np.empty(shape, np.int16)
+    for level, values in zip(hu, slices, strict=True):
+        level[:] = whole_hu(values, slope, intercept)
+    return hu
 
 
 def as_planning_ct(hu: Array, grid: Grid, source: Path | str) -> Volume:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, RTStructureSetStorage
 
@@ -150,12 +151,12 @@ def structure_set(study: Study, series: DicomOrigin, grid: Grid, structures: Seq
 
 
 def _contour(points: Array, image: Dataset) -> Dataset:
-    return item(
-        ContourImageSequence=[image],
-        ContourGeometricType="CLOSED_PLANAR",
-        NumberOfContourPoints=len(points),
-        ContourData=decimals(points.round(3)),
+    contour = item(
+        ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points)
     )
+    # As one text, ready to write: pydicom takes twenty times as long to make an object of each number.
+    contour.add(DataElement("ContourData", "DS", "\\".join(decimals(points.round(3))), already_converted=True))
+    return contour
 
 
 def _thinned(points: Array) -> Array:

@@ -11,7 +11,7 @@ from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.geometry.frames import affine
 from igrt_engine.io.atomic import whole_file
-from igrt_engine.io.ct_checks import as_planning_ct, check_grid, whole_hu
+from igrt_engine.io.ct_checks import as_planning_ct, check_grid, stacked_hu
 from igrt_engine.io.damage import quiet_libraries, reading
 
 NIFTI = (".nii", ".nii.gz")
@@ -54,9 +54,13 @@ def _read_nifti(path: Path) -> tuple[Array, Grid]:
         to_mm = {"meter": 1000.0, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1.0)
         matrix = np.diag([to_mm] * 3 + [1.0]) @ _SWAP_RAS_AND_LPS @ image.affine
         grid = _checked_grid(path, image.shape, image.get_data_dtype().kind in "iuf", matrix)
-        stored = image.dataobj.get_unscaled().T.reshape(grid.shape)
+        stored, (count, rows, columns) = image.dataobj, grid.shape
+        stream.seek(stored.offset)
+        chunks = (stream.read(rows * columns * stored.dtype.itemsize) for _ in range(count))
+        slices = (np.frombuffer(chunk, stored.dtype).reshape(rows, columns) for chunk in chunks)
+        hu = stacked_hu(slices, grid.shape, stored.slope, stored.inter)
         stream.read(1)  # reaching the end checks the gzip checksum
-        return whole_hu(stored, image.dataobj.slope, image.dataobj.inter), grid
+        return hu, grid
 
 
 def _write_nifti(path: Path, volume: Volume) -> None:
@@ -89,7 +93,8 @@ def _read_itk(path: Path) -> tuple[Array, Grid]:
         linear = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
         matrix = affine(linear[:3, :3], reader.GetOrigin()[:3]) if axes >= 3 else np.eye(4)
         grid = _checked_grid(path, reader.GetSize(), reader.GetNumberOfComponents() == 1, matrix)
-        return whole_hu(sitk.GetArrayFromImage(reader.Execute()).reshape(grid.shape)), grid
+        image = reader.Execute()
+        return stacked_hu(sitk.GetArrayViewFromImage(image).reshape(grid.shape), grid.shape), grid
 
 
 def _write_itk(path: Path, volume: Volume) -> None:

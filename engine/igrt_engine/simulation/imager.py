@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from igrt_engine.domain import Anatomy, Encoding, Exposure, Patient, Radiograph, Room, Volume
 from igrt_engine.domain.exposure import WATER_PER_MM
+from igrt_engine.domain.volume import in_reach
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Grid, Imager, Move
 from igrt_engine.projection import coarsened, radiograph_mm, resample
@@ -29,14 +30,16 @@ class SimulatedImager:
 
     def __init__(self, patient: Patient, room: Room, seed: int = 0) -> None:
         self.patient, self.room, self._random = patient, room, np.random.default_rng(seed)
-        ct = coarsened(patient.ct, 1.4)
-        self._ct = Volume(ct.hu + 0.2 * (ct.hu - 100).clip(min=0), ct.grid)  # bone stands out more at kV energies
-        low, high = ct.grid.bounds_lps_mm
+        self._near = in_reach(patient.ct, patient.placement.isocentre_lps_mm)
+        self._ct = coarsened(self._near, 1.4)
+        for hu in self._ct.hu:
+            hu += 0.2 * (hu - 100).clip(min=0)  # bone stands out more at kV energies
+        low, high = self._ct.grid.bounds_lps_mm
         self._grid = Grid.covering(low - 6, high + 6, _FIELD_MM)
 
     @cached_property
     def _breath(self) -> Array:
-        return breath_field(resample(coarsened(self.patient.ct, _FIELD_MM), self._grid, endless=True))
+        return breath_field(resample(coarsened(self._near, _FIELD_MM), self._grid, endless=True))
 
     def expose(
         self, setup_error: Move, breathing_mm: float = 0.0, *, fault: Fault | None = None, breath_hold: bool = False
@@ -79,9 +82,7 @@ class SimulatedImager:
 
     def _counts(self, today: Volume, imager: Imager) -> Array:
         shape, pixel_mm = np.array(imager.shape), imager.pixel_at_isocentre_mm[::-1]
-        # Rays much closer together than the CT's voxels would add time and no detail.
-        rows, columns = np.minimum(shape, np.ceil(shape * pixel_mm / (0.8 * today.grid.spacing_mm.min()))).astype(int)
-        rays = imager.resized((int(rows), int(columns)))
+        rays = imager.for_voxels(today.grid.spacing_mm.min())
         water = torch.from_numpy(radiograph_mm(today, rays, self.patient.placement.lps_to_room()))
         direct = torch.exp(-WATER_PER_MM * water * (1 - 0.0002 * water.clamp(max=500)))
         spread = self._random.uniform(0.08, 0.2) * blur(rebin(direct.clamp(max=0.06), (32, 32)), 6)

@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 
 from igrt_engine import Guidance, Move, SimulatedImager, demo_patient, guide, prepare, todays_ct
-from igrt_engine.domain import Cause, Exposure, Target, Volume
+from igrt_engine.domain import Cause, Exposure, Radiograph, Target, Volume
+from igrt_engine.domain.volume import in_reach
 from igrt_engine.errors import InputError
-from igrt_engine.geometry import Grid, Placement, Position
+from igrt_engine.geometry import Grid, Imager, Placement, Position
 from igrt_engine.guidance import drr
 from igrt_engine.guidance.aim import couch_on_target
 from igrt_engine.guidance.checks import placement_of
-from igrt_engine.projection import resample
+from igrt_engine.guidance.export import _planned_drrs_mm
+from igrt_engine.projection import radiograph_mm, resample
 from igrt_engine.simulation import Fault
 from tests.engine.scenes import ERROR, changed, exposed, imager, miss, prepared
 
+PLANNED = demo_patient().placement
 POINTS = (
     np.array(demo_patient().target.centroid_lps_mm) + np.random.default_rng(0).uniform(-25, 25, (30, 3)) - [0, 25, 0]
 )
@@ -60,7 +63,24 @@ def test_the_whole_volume_loses_nothing_that_has_shifted_past_the_plan():
     counts = [int((each.hu > -500).sum()) for each in (usual, whole, roomy)]
     assert usual.hu.shape == patient.ct.hu.shape and counts[0] < 0.995 * counts[1]
     assert counts[1] == pytest.approx(counts[2], rel=1e-3)
-    assert np.abs(resample(whole, usual.grid).hu - usual.hu).mean() < 0.1
+    assert np.abs(resample(whole, usual.grid).hu - usual.hu.round()).mean() < 0.1
+
+
+def test_an_exported_drr_on_fine_pixels_is_that_of_a_ray_for_each():
+    fine = Imager.on_gantry("45", 45, 1000, 1500, (200, 240), (0.3, 0.4))
+    assert fine.for_voxels(1.4).shape == (36, 58)  # 40 x 64 mm at the isocentre
+    (exported,) = _planned_drrs_mm(demo_patient().ct, Exposure((Radiograph(np.ones(fine.shape), fine),)), PLANNED)
+    errors = np.abs(exported - radiograph_mm(demo_patient().ct, fine, PLANNED.lps_to_room()))
+    assert errors.mean() < 0.2  # millimetres of water, of about 150
+
+
+@pytest.mark.parametrize("z_mm", [0, 300, 1000, 1995])
+def test_a_whole_body_scan_keeps_the_slices_near_the_isocentre_in_their_places(z_mm):
+    ct = Volume(5.0 * np.indices((400, 2, 2))[0], Grid.axial((400, 2, 2), 0, 5))
+    near = in_reach(ct, (0, 0, z_mm))
+    low, high = np.array(near.grid.bounds_lps_mm)[:, 2]
+    assert (near.hu.min(), near.hu.max()) == (low, high)
+    assert low <= max(z_mm - 450, 0) and min(z_mm + 450, 1995) <= high < low + 920
 
 
 def test_re_projection_fits_better_than_the_bones_and_the_plan():
