@@ -87,7 +87,7 @@ class Case:
             words.append(self.view_scores((seen.water_mm[:-1] + seen.water_mm[1:]) / 2))
         with line("SART on voxels of one pixel, re-projected") as words:
             volume = reconstruct_scan(
-                seen, Request("sart", voxel_mm=seen.pixel_mm, backend=self.options.backend)
+                seen, Request("sart", voxel_mm=seen.pixel_mm, passes=8, backend=self.options.backend)
             ).volume
             to_room = self.placement.lps_to_room()
             images = np.stack([radiograph_mm(volume, each, to_room, endless=False) for each in unseen.imagers])

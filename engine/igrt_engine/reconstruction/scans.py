@@ -1,12 +1,13 @@
 """From a scan to a volume, by any method. The command line and the console both come here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from igrt_engine.domain import Radiograph, Volume
-from igrt_engine.domain.scan import Progress, Scan, evenly, part_of, unwatched
+from igrt_engine.domain.scan import Progress, Scan, check_count, evenly, part_of, unwatched
 from igrt_engine.domain.volume import AIR_HU
 from igrt_engine.geometry import Placement
 from igrt_engine.geometry.orbit import imagers_between
@@ -21,6 +22,8 @@ from igrt_engine.reconstruction.learned import WATER_MM, reconstruct_learned, tr
 from igrt_engine.reconstruction.scan_request import CLASSICAL, FDK, SART, X_GAUSSIAN, Reconstruction, Request
 from igrt_engine.runtime.backend import ONE_JOB, Device, open_backend, open_device
 
+_MOST_VOXELS_IN_ONE_STAGE = 4_000_000
+
 
 def reconstruct_scan(
     scan: Scan, request: Request, cloud: Cloud | None = None, progress: Progress = unwatched
@@ -31,6 +34,7 @@ def reconstruct_scan(
             Radiograph(*view, WATER_MM, label=f"view {view[1].name}") for view in zip(scan.water_mm, scan.imagers)
         ]
         return by_network(images, scan.placement, request)
+    check_count(len(scan) + request.added_views)
     device, field = open_device(request.backend), field_of(scan)
     across = 256 if request.method == FDK and len(scan) >= 150 else 144
     voxel_mm = request.voxel_mm or max(scan.pixel_mm, 2 * field.radius_mm / across)
@@ -44,13 +48,23 @@ def reconstruct_scan(
     elif request.method == FDK:
         volume = fdk(views, grid, device=device, progress=progress)
     else:
-        solve, room = sart if request.method == SART else asd_pocs, body_of(scan).grid(scan, voxel_mm)
-        support = outline(scan, room, device)
-        volume = resample(
-            solve(views, room, passes=request.passes, support=support, device=device, progress=progress), grid
-        )
-    hu = np.where(seen(scan, grid, device, strictly=request.method == FDK), volume.hu.clip(AIR_HU, 30_000), AIR_HU)
-    return Reconstruction(Volume(np.rint(hu).astype(np.int16), grid), len(scan), cloud)
+        volume = resample(_iterated(scan, views, request, voxel_mm, device, progress), grid)
+    hu = np.rint(volume.hu.clip(AIR_HU, 30_000, out=volume.hu), out=volume.hu).astype(np.int16)
+    hu[~seen(scan, grid, device, strictly=request.method == FDK)] = AIR_HU
+    return Reconstruction(Volume(hu, grid), len(scan), cloud)
+
+
+def _iterated(scan: Scan, views: Scan, request: Request, voxel_mm: float, device: Device, progress: Progress) -> Volume:
+    """A large volume takes most of its passes on voxels of twice the size, where each costs an eighth."""
+    solve, body = sart if request.method == SART else asd_pocs, body_of(scan)
+    room, start = body.grid(scan, voxel_mm), None
+    if request.passes is None and math.prod(room.shape) > _MOST_VOXELS_IN_ONE_STAGE:
+        coarse = body.grid(scan, 2 * voxel_mm)
+        support = outline(scan, coarse, device)
+        start = solve(views, coarse, support=support, device=device, progress=part_of(progress, 0, 0.35))
+        progress = part_of(progress, 0.35, 1)
+    support = outline(scan, room, device)
+    return solve(views, room, passes=request.passes, support=support, start=start, device=device, progress=progress)
 
 
 def with_added_views(scan: Scan, cloud: Cloud, count: int, device: Device | None = None) -> Scan:

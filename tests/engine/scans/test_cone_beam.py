@@ -102,6 +102,23 @@ def test_views_that_cannot_make_a_volume_are_refused(angles, message):
         scan_with(gantry(angles))
 
 
+@pytest.mark.parametrize("method", ["sart", "asd-pocs"])
+def test_a_coarse_start_reaches_the_same_hu_in_fewer_fine_passes(method, monkeypatch):
+    monkeypatch.setattr("igrt_engine.reconstruction.scans._MOST_VOXELS_IN_ONE_STAGE", 1000)
+    scan, heard = scan_with(gantry(TURN[::2])), []
+    volume = reconstruct_scan(scan, Request(method), progress=lambda share, doing: heard.append(doing)).volume
+    coarse, fine = (int(doing.split()[-1]) for doing in (heard[0], heard[-1]))
+    assert fine < coarse / 4 and worst_hu(volume) < 25
+
+
+def test_too_many_added_views_are_refused_before_the_fit(monkeypatch):
+    scan = scan_with(gantry([0, 90]))
+    monkeypatch.setattr("igrt_engine.domain.scan.MOST_VIEWS", 5)
+    monkeypatch.delattr("igrt_engine.reconstruction.scans.fit")
+    with pytest.raises(InputError, match="too many views: 6"):
+        reconstruct_scan(scan, Request("fdk", added_views=4))
+
+
 def test_a_volume_too_large_is_refused():
     with pytest.raises(InputError, match="change their size"):
         reconstruct_scan(scan_with(gantry([0, 90])), Request("sart", voxel_mm=0.05))

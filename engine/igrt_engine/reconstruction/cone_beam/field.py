@@ -104,7 +104,8 @@ def binned(scan: Scan, pixel_mm: float) -> Scan:
 
 
 def volume_of(density: Tensor, grid: Grid) -> Volume:
-    return Volume(((density - 1) * 1000).cpu().numpy(), grid)
+    """In the density's own memory."""
+    return Volume(density.sub_(1).mul_(1000).cpu().numpy(), grid)
 
 
 def seen(scan: Scan, grid: Grid, device: Device, strictly: bool) -> Array:

@@ -24,7 +24,7 @@ _OUTLINE_VOXELS = 32  # from the axis to the edge of the first, coarse look
 class _Sweeps:
     """A density that is corrected by one view at a time, and never falls below zero."""
 
-    def __init__(self, scan: Scan, grid: Grid, support: Array | None, device: Device) -> None:
+    def __init__(self, scan: Scan, grid: Grid, support: Array | None, start: Volume | None, device: Device) -> None:
         scan = binned(scan, grid.spacing_mm.min())
         origin, to_room = np.array(scan.placement.isocentre_lps_mm), scan.placement.lps_to_room()
         self._device, self._shape, self._images = device, scan.shape, device.tensor(scan.water_mm)
@@ -35,6 +35,8 @@ class _Sweeps:
         self._lengths = torch.cat([self._project(view) for view in range(len(scan))])
         self._lengths.clamp_(min=4 * grid.spacing_mm.max())  # a ray that grazes a corner must not fill it
         self.density = self._block.values.zero_()
+        if start:
+            self.density.copy_(torch.from_numpy(resample(start, grid).hu)).div_(1000).add_(1).clamp_(min=0)
         self._order = scattered(scan.imagers)
 
     def _project(self, view: int) -> Tensor:
@@ -58,11 +60,13 @@ def sart(
     passes: int | None = None,
     relaxation: float | None = None,
     support: Array | None = None,
+    start: Volume | None = None,
     device: Device | None = None,
     progress: Progress = unwatched,
 ) -> Volume:
-    """The grid, or the [y, x] `support` within it, must hold all that the rays met."""
-    sweeps, passes = _Sweeps(scan, grid, support, device or Device()), passes or _passes(scan, 400, 2, 30)
+    """The grid, or the [y, x] `support` within it, must hold all that the rays met. A `start` needs fewer passes."""
+    sweeps = _Sweeps(scan, grid, support, start, device or Device())
+    passes = passes or (_passes(scan, 60, 1, 6) if start else _passes(scan, 400, 2, 30))
     for number in range(passes):
         sweeps.sweep(relaxation or _relaxation(scan), progress, number, passes)
     return volume_of(sweeps.density, grid)
@@ -79,20 +83,22 @@ def asd_pocs(
     *,
     passes: int | None = None,
     support: Array | None = None,
+    start: Volume | None = None,
     device: Device | None = None,
     progress: Progress = unwatched,
 ) -> Volume:
     """SART, with descents on the total variation after each pass. They shrink whenever they undo most of the pass."""
     device = device or Device()
-    sweeps, passes = _Sweeps(scan, grid, support, device), passes or _passes(scan, 700, 5, 50)
+    sweeps = _Sweeps(scan, grid, support, start, device)
+    passes = passes or (_passes(scan, 150, 2, 10) if start else _passes(scan, 700, 5, 50))
     density, relaxation, step = sweeps.density, _relaxation(scan), 0.0
     before, slope = torch.empty_like(density), torch.empty_like(density)
     for number in range(passes):
         before.copy_(density)
         sweeps.sweep(relaxation * _DECAY**number, progress, number, passes)
         by_data = _length(before.sub_(density))
-        step = _FIRST_STEP * by_data if number < 2 else step  # the first pass starts from nothing, so it is no measure
-        if number == 0:
+        step = _FIRST_STEP * by_data if number < 2 else step
+        if number == 0 and not start:  # a pass that starts from nothing is no measure
             continue
         before.copy_(density)
         for _ in range(_DESCENTS):
