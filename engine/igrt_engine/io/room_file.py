@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -145,18 +144,22 @@ def _imager(entry: _Imager) -> Imager:
 
 def _pack(panel: PanelCorrection) -> str:
     """Dark and gain as little-endian float32, with a gain of 0 for a dead pixel; deflated, in base 64."""
+    from isal import isal_zlib
+
     planes = np.array([panel.dark, np.where(panel.dead, 0, panel.gain)], "<f4")
-    return base64.b64encode(zlib.compress(planes.tobytes(), 1)).decode()
+    return base64.b64encode(isal_zlib.compress(planes.data, 1)).decode()
 
 
 def _unpack(entry: _Imager) -> PanelCorrection:
+    from isal import isal_zlib
+
     rows, columns = entry.rows or 1, entry.columns or 1
     try:
-        inflater = zlib.decompressobj()
+        inflater = isal_zlib.decompressobj()
         data = inflater.decompress(base64.b64decode(entry.panel_correction or ""), 8 * rows * columns + 1)
         planes: Array = np.frombuffer(data, "<f4").reshape(2, rows, columns)
         whole = inflater.eof and np.isfinite(planes).all()
-    except (ValueError, zlib.error):
+    except (ValueError, isal_zlib.error):
         whole = False
     if not whole:
         raise InputError(f"imager {entry.name}: the panel correction is damaged or of another size; make it again")
