@@ -47,6 +47,9 @@ def send_files(connections: Connections, peer: Peer, paths: Sequence[Path], prog
                 if not is_dicom(file):
                     if file == path or file.suffix.lower() == ".dcm":
                         raise InputError(f"{file} is not a DICOM file, so nothing was sent")
+                elif file.stat().st_size > transport.LARGEST_OBJECT_BYTES:
+                    limit = f"{transport.LARGEST_OBJECT_BYTES / 1e9:g} GB"
+                    raise InputError(f"{file} is past the limit of {limit} for one object, so nothing was sent")
                 elif "DirectoryRecordSequence" not in (header := open_dicom(file)):
                     kinds[file] = (header.SOPClassUID, header.file_meta.TransferSyntaxUID)
     if not kinds:
@@ -105,6 +108,7 @@ def retrieve(connections: Connections, peer: Peer, study: Study, inbox: Inbox, p
         if not by_get:
             stack.enter_context(_listening(connections, peer, inbox))
         association = stack.enter_context(_call(connections, peer, contexts, **options))
+        association.bind(evt.EVT_PDU_RECV, transport.drop_excess)
         association.bind(evt.EVT_C_STORE, transport.keep, [inbox, connections.port, Counter()])
         query = _query("SERIES", StudyInstanceUID=study.uid, SeriesInstanceUID="", Modality="")
         wanted = [s for s in _find(association, peer, query) if _text(s, "Modality") in ("CT", "RTSTRUCT", "RTPLAN")]

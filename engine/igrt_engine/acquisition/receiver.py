@@ -40,6 +40,7 @@ class Receiver:
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, self._admit),
             (evt.EVT_DATA_SENT, transport.hurry),
+            (evt.EVT_PDU_RECV, transport.drop_excess),
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_ACSE_RECV, self._finish),
             (evt.EVT_ABORTED, self._broken_off),

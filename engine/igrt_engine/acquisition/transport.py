@@ -34,7 +34,7 @@ LOSSLESS_SYNTAXES = [
     uid.JPEG2000Lossless,
     uid.RLELossless,
 ]
-LARGEST_OBJECT_BYTES = 2**31
+LARGEST_OBJECT_BYTES = 1_100_000_000  # the largest CT as one Enhanced CT
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False  # they hold patients' names
@@ -87,9 +87,18 @@ def hurry(event: Event) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # type: ignore[union-attr]
 
 
+def drop_excess(event: Event) -> None:
+    """An object's size is known only once it has come. Past the limit nothing more is held, and `keep` refuses it."""
+    message = event.assoc.dimse.message
+    if message and message.data_set and message.data_set.tell() > LARGEST_OBJECT_BYTES:
+        message.data_set.seek(LARGEST_OBJECT_BYTES + 1)
+
+
 def keep(event: Event, inbox: Inbox, port: int, arriving: Counter[str]) -> int:
     """Answer a C-STORE: success means that the object is on disk. `arriving` counts the objects of each CT."""
     try:
+        if event.request.DataSet.seek(0, io.SEEK_END) > LARGEST_OBJECT_BYTES:
+            return OUT_OF_RESOURCES
         content = event.encoded_dataset()
         wanted = ["SpecificCharacterSet", "ImageType", "SOPInstanceUID", "PatientID", "SeriesInstanceUID"]
         header = dcmread(io.BytesIO(content), stop_before_pixels=True, specific_tags=wanted)
@@ -98,8 +107,6 @@ def keep(event: Event, inbox: Inbox, port: int, arriving: Counter[str]) -> int:
         xray = event.request.AffectedSOPClassUID in XRAY_CLASSES and "DRR" not in (header.get("ImageType") or "")
     except Exception:  # pydicom raises many kinds
         return CANNOT_UNDERSTAND
-    if len(content) > LARGEST_OBJECT_BYTES:
-        return OUT_OF_RESOURCES
     try:
         if event.request.AffectedSOPClassUID in CT_CLASSES:
             if series not in arriving:

@@ -8,6 +8,8 @@ import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from igrt_engine.domain import Identity
@@ -19,6 +21,7 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 warnings.filterwarnings("ignore", module="pydicom")
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
+LARGEST_PLANNING_BYTES = 250_000_000  # of a structure set or a plan, which has no pixels to leave on disk
 _FIRST_ELEMENT = re.compile(
     rb"[\x02\x08]\0[\0-\x1f]\0([A-Z]{2}|[\0-\x7f]\0\0\0)"
 )  # a tag, then a type or a short length
@@ -36,6 +39,9 @@ def is_dicom(path: Path) -> bool:
 
 def open_dicom(path: Path) -> Dataset:
     """The header. Pixels and other long values stay on disk until they are used."""
+    if path.stat().st_size > LARGEST_PLANNING_BYTES and (modality := _modality(path)) in ("RTSTRUCT", "RTPLAN"):
+        limit = f"the limit of {LARGEST_PLANNING_BYTES // 10**6} MB for an {modality}"
+        raise InputError(f"{path}: larger than {limit}; export it with only the structures or beams that are needed")
     dataset = pydicom.dcmread(path, defer_size=4096, force=True)
     last = dataset.get_item(max(dataset.keys()), keep_deferred=True) if len(dataset) else None
     if "TransferSyntaxUID" not in dataset.file_meta:
@@ -49,6 +55,11 @@ def open_dicom(path: Path) -> Dataset:
     if last is None:
         raise InputError(f"{path}: the file is truncated; export or copy it again")
     return dataset
+
+
+def _modality(path: Path) -> str:
+    with path.open("rb") as file:
+        return text(read_partial(file, lambda tag, *_: tag > Tag("Modality"), force=True), "Modality")
 
 
 def text(dataset: Dataset, keyword: str) -> str:

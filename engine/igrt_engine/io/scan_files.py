@@ -1,5 +1,6 @@
 """A scan's views: a folder of RT Images, or a stack with an RTK geometry file."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 from igrt_engine.domain import Encoding, Identity, Radiograph
 from igrt_engine.domain.exposure import MEAN_WATER_PER_MM
-from igrt_engine.domain.scan import Progress, check_count, check_views, unwatched
+from igrt_engine.domain.scan import MOST_VIEWS, Progress, check_count, check_views, unwatched
 from igrt_engine.domain.thickness import LINE_INTEGRALS
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Imager, Placement, Position
@@ -23,6 +24,8 @@ from igrt_engine.io.xray_images import MOST_PIXELS, read_image
 
 PIXELS_ACROSS = 512
 SAME_EXPOSURE = 0.05
+MOST_SCAN_PIXELS = MOST_VIEWS * PIXELS_ACROSS**2  # after binning
+LARGEST_STACK_BYTES = 4_000_000_000
 
 
 def read_views(
@@ -92,6 +95,8 @@ def _read_folder(folder: Path, encoding: Encoding | None, pixels_across: int, pr
             raise InputError(f"{path}: it has no geometry, for it lacks {image.lacks}; export it again as an RT Image")
         view = settle(image, encoding=encoding)
         _check_alike(view, facts)
+        with reading(folder):
+            _check_pixels(len(paths), view.pixels.shape, pixels_across)
         views.append(_binned(replace(view, imager=replace(view.imager, name=path.name)), pixels_across))
     return views
 
@@ -137,8 +142,13 @@ def _read_stack(
         if size[2] != len(matrices):
             raise InputError(f"it has {size[2]} images and {geometry} has {len(matrices)}; give the stack's own file")
         check_count(size[2])
-        if size[0] * size[1] > MOST_PIXELS or np.prod(size, dtype=float) > 4e9:
-            raise InputError(f"{size[2]} images of {size[0]} x {size[1]} pixels are too many; bin them first")
+        depth = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+        if size[0] * size[1] > MOST_PIXELS or math.prod(size) * depth > LARGEST_STACK_BYTES:
+            raise InputError(
+                f"{size[2]} images of {size[0]} x {size[1]} pixels are past the limit of {MOST_PIXELS:,} each or "
+                f"{LARGEST_STACK_BYTES // 10**9} GB in all; bin them first"
+            )
+        _check_pixels(size[2], size[:2], pixels_across)
         stack = reader.Execute()
         images = sitk.GetArrayViewFromImage(stack)
         to_mm = np.eye(3)
@@ -160,9 +170,18 @@ def _read_stack(
     return views
 
 
+def _binning(shape: Sequence[int], pixels_across: int) -> int:
+    return max(min(-(-max(shape) // pixels_across), min(shape) // 8), 1)
+
+
+def _check_pixels(views: int, shape: Sequence[int], pixels_across: int) -> None:
+    factor = _binning(shape, pixels_across)
+    if (pixels := views * (shape[0] // factor) * (shape[1] // factor)) > MOST_SCAN_PIXELS:
+        raise InputError(f"its {pixels:,} pixels are past the limit of {MOST_SCAN_PIXELS:,}; give a smaller --pixels")
+
+
 def _binned(view: Radiograph, pixels_across: int) -> Radiograph:
-    factor = min(-(-max(view.pixels.shape) // pixels_across), min(view.pixels.shape) // 8)
-    if factor <= 1:
+    if (factor := _binning(view.pixels.shape, pixels_across)) == 1:
         return view
     rows, columns = view.pixels.shape[0] // factor, view.pixels.shape[1] // factor
     whole = view.pixels[: rows * factor, : columns * factor]

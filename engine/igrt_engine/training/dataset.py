@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from igrt_engine.io.damage import reading
 
 INDEX = "prepared.json"
 FORMAT_VERSION = 1
+MOST_KEPT_BYTES = 3_000_000_000  # about a thousand scans at the default spacing
 REGION_SHARES = {"thorax": 0.6, "abdomen": 0.22, "pelvis": 0.05, "head": 0.13, "other": 0.3}
 
 
@@ -67,7 +68,19 @@ class Dataset:
         return scans[random.choice(len(scans), p=odds / odds.sum())]
 
     def voxels(self, file: str, device: torch.device | str = "cpu") -> Voxels:
-        return _load(self, file, device)
+        """Kept in memory until they fill `MOST_KEPT_BYTES`. Scans are drawn at random, so none is better to keep."""
+        if (file, device) in self._kept:
+            return self._kept[file, device][0]
+        with reading(self.folder / file), np.load(self.folder / file) as arrays:
+            tensors = {name: torch.from_numpy(arrays[name]).to(device) for name in arrays}
+        voxels, size = Voxels(**tensors), sum(each.nbytes for each in tensors.values())
+        if size + sum(kept for _, kept in self._kept.values()) <= MOST_KEPT_BYTES:
+            self._kept[file, device] = voxels, size
+        return voxels
+
+    @cached_property
+    def _kept(self) -> dict[tuple[str, torch.device | str], tuple[Voxels, int]]:
+        return {}
 
     def volume(self, file: str) -> Volume:
         density = self.voxels(file).density.numpy()
@@ -81,12 +94,6 @@ class Dataset:
 
 def packed_density(hu: Array) -> Array:
     return np.rint(hu / 10 + 100).clip(0, 255).astype(np.uint8)
-
-
-@lru_cache(maxsize=1024)
-def _load(dataset: Dataset, file: str, device: torch.device | str) -> Voxels:
-    with reading(dataset.folder / file), np.load(dataset.folder / file) as arrays:
-        return Voxels(**{name: torch.from_numpy(arrays[name]).to(device) for name in arrays})
 
 
 def open_dataset(folder: Path) -> Dataset:

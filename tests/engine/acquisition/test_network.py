@@ -14,7 +14,7 @@ from pynetdicom import AE
 from pynetdicom.acse import ACSE
 from typer.testing import CliRunner
 
-from igrt_engine.acquisition import importing, live_source, peers
+from igrt_engine.acquisition import importing, live_source, peers, transport
 from igrt_engine.acquisition.connections import Connections, Peer, write_connections
 from igrt_engine.acquisition.importing import Answers, deliveries, import_patient, survey
 from igrt_engine.acquisition.receiver import Receiver
@@ -175,6 +175,23 @@ def test_an_object_that_cannot_be_written_is_not_acknowledged(planning, monkeypa
     with receiving() as (ours, said), pytest.raises(NetworkError, match="status A700"):
         peers.send_files(Connections(ae_title="TPS"), Peer(ae_title="IGRT", port=ours.port), [planning])
     assert "disk is full" in said[0]
+
+
+def test_an_object_past_the_limit_is_not_sent_held_or_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(transport, "LARGEST_OBJECT_BYTES", 100_000)
+    save(path := tmp_path / "large.dcm", uid.CTImageStorage, np.zeros((2000, 2000), np.uint16))
+    held, keep = [], transport.keep
+
+    def measure_and_keep(event, *rest):
+        held.append(len(event.request.DataSet.getvalue()))
+        return keep(event, *rest)
+
+    monkeypatch.setattr(transport, "keep", measure_and_keep)
+    with receiving() as (ours, said):
+        with pytest.raises(InputError, match="past the limit"):
+            peers.send_files(Connections(ae_title="TPS"), Peer(ae_title="IGRT", port=ours.port), [path])
+        dcmtk("storescu", ours.port, path)
+    assert "too large" in said[0] and held[0] < 1_200_000 and not open_inbox().patient_folders()
 
 
 def test_the_receiver_is_an_image_source_and_passes_over_drrs(tmp_path):

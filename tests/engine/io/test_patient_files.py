@@ -288,13 +288,22 @@ HEIGHTS = [82, 88, 94, 100, 102, 104, 106, 108, 112, 116, 120]
 
 
 def blocks(folder):
-    """Slices 6, 2 and 4 mm apart, through a block whose HU are ten times its z."""
+    """Slices 6, 2 and 4 mm apart, through a block whose HU are ten times its z, less 1000."""
     hu = np.full((len(HEIGHTS), 32, 40), -1000, np.int16)
-    hu[:, 8:20, 10:30] = 10 * np.array(HEIGHTS)[:, None, None]
+    hu[:, 8:20, 10:30] = 10 * np.array(HEIGHTS)[:, None, None] - 1000
     paths = ct(folder, hu=hu)
     for path, z in zip(paths, HEIGHTS):
         spoil(path, ImagePositionPatient=[-40, -24, z])
     return paths
+
+
+def test_a_structure_set_past_the_limit_is_refused_and_a_slice_of_that_size_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("igrt_engine.io.dicom_files.LARGEST_PLANNING_BYTES", 100)
+    ct(tmp_path)
+    assert len(list_offers(tmp_path)) == 1
+    structures(tmp_path / "rs.dcm")
+    with pytest.raises(InputError, match=r"rs\.dcm: larger than the limit .* RTSTRUCT"):
+        list_offers(tmp_path)
 
 
 def test_blocks_of_thin_and_thick_slices_are_put_on_the_thin_ones(tmp_path):
@@ -303,7 +312,7 @@ def test_blocks_of_thin_and_thick_slices_are_put_on_the_thin_ones(tmp_path):
     contours = [item(ContourGeometricType="CLOSED_PLANAR", ContourData=points) for points in drawn]
     structures(tmp_path / "rs.dcm", ROIContourSequence=[item(ReferencedROINumber=1, ContourSequence=contours)])
     patient = read_patient(tmp_path, isocenter=HERE)
-    assert patient.ct.hu[:, 10, 15].tolist() == list(range(820, 1201, 20))
+    assert patient.ct.hu[:, 10, 15].tolist() == list(range(-180, 201, 20))
     assert patient.ct.grid.to_lps([0, 0, 10]) == pytest.approx([-40, -24, 102])
     # The prism runs from z = 85 to 105. Its five planes alone would put the centroid at 97.6.
     assert (*patient.target.centroid_lps_mm, patient.target.volume_cc) == pytest.approx((5, -2, 95.2, 2.0))

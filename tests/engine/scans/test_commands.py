@@ -93,6 +93,22 @@ def test_cbct_reads_a_stack_in_rtks_conventions(tmp_path):
         igrt(*command, "--geometry", geometry)
 
 
+def test_a_scan_is_limited_by_its_pixels_after_binning(few, monkeypatch):
+    monkeypatch.setattr("igrt_engine.io.scan_files.MOST_SCAN_PIXELS", 4 * 16**2)
+    assert len(read_views(few, pixels_across=16)) == 4
+    with pytest.raises(InputError, match="4,096 pixels are past the limit of 1,024"):
+        read_views(few)
+
+
+def test_a_stack_is_limited_by_its_bytes_before_it_is_read(tmp_path):
+    stack, geometry = tmp_path / "stack.mha", tmp_path / "geometry.xml"
+    stack.write_text("NDims = 3\nDimSize = 1024 1024 500\nElementType = MET_DOUBLE\nElementDataFile = LOCAL\n")
+    body = "<Projection><Matrix>-1500 0 0 0 0 -1500 0 0 0 0 1 -1000</Matrix></Projection>" * 500
+    geometry.write_text(f"<RTKThreeDCircularGeometry>{body}</RTKThreeDCircularGeometry>")
+    with pytest.raises(InputError, match="4 GB in all"):
+        read_views(stack, geometry=geometry)
+
+
 def test_fit_then_render_writes_marked_rt_images(few, tmp_path):
     cloud, out = tmp_path / "cloud.safetensors", tmp_path / "views"
     igrt("gaussian", "fit", few, "--out", cloud, "--steps", 60, "--open-field", 5e4, "--corrected")

@@ -151,3 +151,11 @@ def test_changes_of_weeks_stay_where_they_belong():
     assert enhanced.any() and not enhanced[belly == 0].any()
     for added in (changes.arm(body), changes.couch_top(body)):
         assert added.sum() > body.sum() + 1000 and (added[body > 0] == 1).float().mean() > 0.99
+
+
+def test_scans_are_kept_in_memory_only_until_it_is_full(dataset, monkeypatch):
+    fresh, (first, second) = open_dataset(dataset.folder), (scan.file for scan in dataset.scans)
+    monkeypatch.setattr("igrt_engine.training.dataset.MOST_KEPT_BYTES", 2 * dataset.voxels(first).density.nbytes)
+    assert fresh.voxels(first) is fresh.voxels(first)
+    assert fresh.voxels(second) is not fresh.voxels(second)
+    assert torch.equal(fresh.voxels(second).density, dataset.voxels(second).density)

@@ -85,11 +85,12 @@ def render(cloud: Cloud, imagers: tuple[Imager, ...], device: Device | None = No
     """[view, row, column] in millimetres of water. The imagers have one size in pixels."""
     device = device or Device()
     shapes = Shapes.of(device.tensor(cloud.table), cloud.renderer, cloud.white_mm)
-    images = []
-    for imager in imagers:
-        assert imager.shape
-        images.append(shapes.image(device.tensor(to_pixel(imager, cloud.placement)), imager.shape, device))
-    return torch.stack(images).cpu().numpy()
+    shape = imagers[0].shape
+    assert shape
+    images = torch.empty(len(imagers), *shape)
+    for image, imager in zip(images, imagers):
+        image.copy_(shapes.image(device.tensor(to_pixel(imager, cloud.placement)), shape, device))
+    return images.numpy()
 
 
 def voxelise(cloud: Cloud, grid: Grid, device: Device | None = None) -> Volume:
