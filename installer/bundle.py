@@ -25,6 +25,8 @@ def build(out: Path, target: Target, torch: Path | None = None) -> None:
     """`out` appears whole or not at all."""
     if out.exists():
         raise SetupError(f"{out} exists already; remove it, or name another folder with --out")
+    if torch and not (torch.is_file() and torch.match("torch-*.whl")):
+        raise SetupError(f"{torch} is not a wheel of torch; give --torch a file named torch-....whl")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as scratch:
         bundle = Path(scratch).resolve() / "bundle"
@@ -120,8 +122,6 @@ def main() -> None:
     options = parser.parse_args()
     if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", options.python):
         parser.error("--python takes 3.11 or later, as two numbers")
-    if options.torch and not options.torch.is_file():
-        parser.error(f"{options.torch}: no such file")
     try:
         out = options.out or Path("dist") / f"{PRODUCT}-{options.system}"
         build(out, Target(options.system, options.python), options.torch)

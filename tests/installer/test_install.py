@@ -88,6 +88,8 @@ def test_the_bundle_has_standard_checksums_a_lock_and_licences(built):
     assert "igrt-console 1: MIT (its wheel holds no text)" in (built / "licences" / "INDEX.txt").read_text()
     with pytest.raises(SetupError, match="exists already"):
         bundle.build(built, TARGET)
+    with pytest.raises(SetupError, match="not a wheel of torch"):
+        bundle.build(built.with_name("other"), TARGET, next(built.glob("wheels/pip*")))
 
 
 def test_install_fail_upgrade_and_uninstall(built, home, tmp_path, make_wheel, monkeypatch, capfd):
