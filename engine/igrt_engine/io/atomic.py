@@ -42,6 +42,8 @@ def whole_folder(path: Path, *, private: bool = False) -> Iterator[Path]:
         yield draft
         for entry in (*draft.rglob("*"), draft):
             (sync_folder if entry.is_dir() else _sync_file)(entry)
+        if os.name == "nt" and path.is_dir():  # Windows cannot rename onto even an empty folder
+            path.rmdir()
         draft.replace(path)
         sync_folder(path.parent)
     finally:
