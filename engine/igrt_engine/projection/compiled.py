@@ -14,6 +14,7 @@ from igrt_engine.projection.lanes import (
     corners,
     lane,
     larger,
+    load,
     ramp,
     root,
     smaller,
@@ -237,6 +238,64 @@ def resample(
                     u, v, w = _apply(to_squeeze, i, j, k, 1.0)
                     value = value * (1 + _held(squeeze, u, v, w) * lung)
             store(line, done, value * inside + air)
+
+
+@inlined
+def _pulled(to_index: Array, maps: Any, nearest: Any, along: Any, depth: float) -> tuple[Lanes, ...]:
+    """The voxel that the deformation brings to this depth of the rays, and the squeeze there."""
+    field, to_field, squeeze, to_squeeze = maps
+    x, y, z = nearest[0] + along[0] * depth, nearest[1] + along[1] * depth, nearest[2] + along[2] * depth
+    u, v, w = _apply(to_squeeze, x, y, z, 1.0)
+    more = _held(squeeze, u, v, w)
+    u, v, w = _apply(to_field, x, y, z, 1.0)
+    x, y, z = x + _held(field[0], u, v, w), y + _held(field[1], u, v, w), z + _held(field[2], u, v, w)
+    x, y, z = _apply(to_index, x, y, z, 1.0)
+    return x, y, z, more
+
+
+@inlined
+def _stretch(volume: Array, near: Any, far: Any, samples: int) -> Lanes:
+    summed = ramp() * 0
+    for number in range(samples):
+        b = (number + 0.5) / samples
+        a = 1 - b
+        value = _held(volume, near[0] * a + far[0] * b, near[1] * a + far[1] * b, near[2] * a + far[2] * b)
+        summed = summed + value * (1 + (near[3] * a + far[3] * b) * _clamp((0.8 - value) * 4, 0, 1))
+    return summed
+
+
+@threaded
+def layers(
+    volume: Array,
+    to_index: Array,
+    beams: Array,
+    step: float,
+    reach: float,
+    stretches: int,
+    samples: int,
+    field: Array,
+    to_field: Array,
+    squeeze: Array,
+    to_squeeze: Array,
+    out: Array,
+) -> None:
+    views, count, rows, columns = out.shape
+    length = step * samples
+    for job in prange(views * rows):
+        view, row = job // rows, job % rows
+        maps = field, to_field, squeeze, to_squeeze
+        for column in range(0, columns, WIDTH):
+            nearest, along = _rays(beams[view], column, row)
+            start = _apply(to_index, nearest[0], nearest[1], nearest[2], 1.0)
+            rate = _apply(to_index, along[0], along[1], along[2], 0.0)
+            first, last = _samples(volume.shape, start, rate, length, round(reach / length) * length, True)
+            far = _pulled(to_index, maps, nearest, along, first * length)
+            for number in range(first, last):
+                near, far = far, _pulled(to_index, maps, nearest, along, (number + 1) * length)
+                x, y = start[0] + rate[0] * ((number + 0.5) * length), start[1] + rate[1] * ((number + 0.5) * length)
+                weight = _inside(x, volume.shape[2]) * _inside(y, volume.shape[1]) * step
+                line = out[view, min(max(number // stretches + count // 2, 0), count - 1), row]
+                store(line, column, load(line, column) + _stretch(volume, near, far, samples) * weight)
 
 
 @threaded

@@ -20,6 +20,15 @@ def blur(images: Tensor, sigma: float) -> Tensor:
     return rows @ (images @ columns.mT)
 
 
+def along_each_axis(matrix: Tensor, cubes: Tensor) -> Tensor:
+    """[new, old] applied along each of the last three axes."""
+    return (matrix @ (matrix @ cubes @ matrix.mT).flatten(-2)).unflatten(-1, (len(matrix),) * 2)
+
+
+def blur_cubes(cubes: Tensor, sigma: float) -> Tensor:
+    return along_each_axis(_gaussian(cubes.shape[-1], sigma, cubes.device), cubes)
+
+
 def weighted_blur(images: Tensor, trust: Tensor, sigma: float) -> Tensor:
     """A blur that takes nothing from pixels without trust."""
     return blur(images * trust, sigma) / (blur(trust, sigma) + 1e-3)

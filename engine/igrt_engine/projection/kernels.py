@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from igrt_engine.projection import compiled
-from igrt_engine.projection.operators import Block, Pull
+from igrt_engine.projection.operators import Block, Layers, Pull
 
 
 def _run(loop: Any, *arguments: Any, out: Tensor) -> Tensor:
@@ -21,6 +21,12 @@ def _geometry(block: Block, beams: Tensor) -> tuple[Any, ...]:
     return block.to_index.double(), beams.double(), block.step_mm, block.reach_mm, block.endless
 
 
+def _maps(pull: Pull) -> tuple[Tensor, ...]:
+    for shape in (pull.field_mm.shape[1:], pull.squeeze.shape):
+        compiled.check_shape(shape)
+    return pull.field_mm, pull.to_field.double(), pull.squeeze, pull.to_squeeze.double()
+
+
 def project(block: Block, beams: Tensor, shape: tuple[int, int]) -> Tensor:
     return _run(compiled.project, block.values, *_geometry(block, beams), out=torch.empty(len(beams), *shape))
 
@@ -29,16 +35,23 @@ def project_with_slopes(block: Block, beams: Tensor, shape: tuple[int, int]) -> 
     return _run(compiled.slopes, block.values, *_geometry(block, beams), out=torch.empty(len(beams), 7, *shape))
 
 
+def project_layers(block: Block, pull: Pull, layers: Layers, beams: Tensor, shape: tuple[int, int]) -> Tensor:
+    out = torch.zeros(len(beams), layers.count, *shape)
+    to_index, beams, step_mm, reach_mm, _ = _geometry(block, beams)
+    sizes = step_mm, reach_mm, layers.stretches, layers.samples
+    return _run(compiled.layers, block.values, to_index, beams, *sizes, *_maps(pull), out=out)
+
+
 def back_project(images: Tensor, block: Block, beams: Tensor) -> Tensor:
     shares = torch.zeros(min(numba.get_num_threads(), 8), *block.values.shape)
     return _run(compiled.spread, images, *_geometry(block, beams), out=shares).sum(0)
 
 
 def warp(density: Tensor, pull: Pull) -> Tensor:
-    for shape in (density.shape, pull.field_mm.shape[1:], pull.squeeze.shape):
-        compiled.check_shape(shape)
+    compiled.check_shape(density.shape)
     same = torch.eye(3, 4, dtype=torch.float64)
-    maps = pull.field_mm, pull.to_field.double(), same / pull.voxel_mm, pull.squeeze, pull.to_squeeze.double()
+    field, to_field, *squeeze = _maps(pull)
+    maps = field, to_field, same / pull.voxel_mm, *squeeze
     return _run(compiled.resample, density, same, 0.0, 1.0, False, *maps, out=torch.empty(density.shape))
 
 

@@ -45,6 +45,15 @@ class Pull:
     voxel_mm: float  # of the volume that is read
 
 
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """How `project_layers` divides a ray. The deformation is read at each stretch's ends, and is straight between."""
+
+    count: int  # an even number, half on each side of the ray's nearest approach to the origin
+    stretches: int  # in a layer
+    samples: int  # in a stretch
+
+
 class Operators(Protocol):
     def project(self, block: Block, beams: Tensor, shape: tuple[int, int]) -> Tensor:
         """Line integrals, [view, row, column]."""
@@ -53,6 +62,11 @@ class Operators(Protocol):
         """[view, 7, row, column]: the integrals, then their derivatives as the beams shift along x, y and z
         (per millimetre) and turn about those axes through the origin (per radian). A ray that slides
         along itself is unchanged, so that part, which is only sampling noise, is left out."""
+
+    def project_layers(self, block: Block, pull: Pull, layers: Layers, beams: Tensor, shape: tuple[int, int]) -> Tensor:
+        """[view, layer, row, column]: the integrals of the deformed block, parted by depth. The two end layers hold
+        all that lies beyond them. The matrices of `pull` start from the caller's frame, and the end slices go on.
+        A stretch counts if its middle is within the block's sides, so a deformation opens no holes there."""
 
     def back_project(self, images: Tensor, block: Block, beams: Tensor) -> Tensor:
         """The adjoint of `project`, on the grid of `block`."""

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from igrt_engine.projection.operators import Block, Pull
+from igrt_engine.projection.operators import Block, Layers, Pull
 
 
 def lattice(matrix: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -55,6 +55,37 @@ def project_with_slopes(block: Block, beams: Tensor, shape: tuple[int, int]) -> 
     return torch.cat([images.detach()[..., None], shift, turn], -1).movedim(-1, 1)
 
 
+def project_layers(block: Block, pull: Pull, layers: Layers, beams: Tensor, shape: tuple[int, int]) -> Tensor:
+    def through(matrix: Tensor, places: Tensor) -> Tensor:
+        return places @ matrix[:, :3].mT + matrix[:, 3]
+
+    def read(values: Tensor, index: Tensor) -> Tensor:
+        return sample(values[None], index.flatten(0, 1)[None], "border")[0].unflatten(1, index.shape[:2]).movedim(0, -1)
+
+    stretch_mm = block.step_mm * layers.samples
+    half = round(block.reach_mm / stretch_mm)
+    nearest, along, _ = _rays(block, beams, shape)
+    depths = torch.arange(-half, half + 1, device=beams.device) * stretch_mm
+    ends = nearest[:, None] + along[:, None] * depths[:, None, None, None]
+    pulled = through(block.to_index, ends + read(pull.field_mm, through(pull.to_field, ends)))
+    squeeze = read(pull.squeeze[None], through(pull.to_squeeze, ends))
+    sums = torch.zeros_like(squeeze[:, 1:])
+    for number in range(layers.samples):
+        index, more = (each[:, :-1].lerp(each[:, 1:], (number + 0.5) / layers.samples) for each in (pulled, squeeze))
+        sums = sums + _squeezed(read(block.values[None], index), more)
+    x, y, _ = through(block.to_index, (ends[:, 1:] + ends[:, :-1]) / 2).unbind(-1)
+    _, rows, columns = block.values.shape
+    sums = sums[..., 0] * ((x > -0.501) & (x < columns - 0.499) & (y > -0.501) & (y < rows - 0.499)) * block.step_mm
+    layer = (torch.arange(-half, half, device=beams.device) // layers.stretches + layers.count // 2).clamp(
+        0, layers.count - 1
+    )
+    return sums.new_zeros(len(beams), layers.count, *shape).index_add_(1, layer, sums)
+
+
+def _squeezed(density: Tensor, squeeze: Tensor) -> Tensor:
+    return density * (1 + squeeze * ((0.8 - density) * 4).clamp(0, 1))
+
+
 def back_project(images: Tensor, block: Block, beams: Tensor) -> Tensor:
     with torch.enable_grad():
         values = torch.zeros_like(block.values, requires_grad=True)
@@ -69,7 +100,7 @@ def warp(density: Tensor, pull: Pull) -> Tensor:
     index = lattice(torch.eye(3, 4, device=density.device), density.shape)
     index = index + read(pull.field_mm, pull.to_field).movedim(0, -1) / pull.voxel_mm
     moved = sample(density[None, None], index[None], "border")[0, 0]
-    return moved * (1 + read(pull.squeeze[None], pull.to_squeeze)[0] * ((0.8 - moved) * 4).clamp(0, 1))
+    return _squeezed(moved, read(pull.squeeze[None], pull.to_squeeze)[0])
 
 
 def read_projected(images: Tensor, to_pixel: Tensor, shape: tuple[int, ...]) -> Tensor:

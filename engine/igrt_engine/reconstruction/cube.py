@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from igrt_engine.projection import Operators, Pull
+from igrt_engine.projection.reference import lattice, sample
 from igrt_engine.projection.volumes import lung_squeeze
 
 SIDE_MM = 384.0
@@ -30,15 +31,20 @@ def cells_to_mm(count: int, device: torch.device) -> Tensor:
 
 
 @cache
-def _voxels_to_cells(count: int, device: torch.device) -> Tensor:
-    cpu = torch.device("cpu")
-    return (cells_to_mm(count, cpu).inverse() @ cells_to_mm(VOXELS, cpu))[:3].to(device)
+def mm_to_cells(count: int, device: torch.device) -> Tensor:
+    return cells_to_mm(count, torch.device("cpu")).inverse()[:3].to(device)
+
+
+def pull_of(field_mm: Tensor, to_mm: Tensor | None = None) -> Pull:
+    """A [3, 64³] field as a deformation of places in millimetres, or of indices that `to_mm` turns into them."""
+    matrices = (mm_to_cells(count, field_mm.device) for count in (FIELD, FIELD // 2))
+    to_field, to_squeeze = (matrix if to_mm is None else matrix @ to_mm for matrix in matrices)
+    return Pull(field_mm, to_field, lung_squeeze(field_mm, FIELD_MM), to_squeeze, VOXEL_MM)
 
 
 def deformed(planning: Tensor, field_mm: Tensor, operators: Operators) -> Tensor:
     """The [128³] density under a [3, 64³] field."""
-    to_field, to_squeeze = (_voxels_to_cells(count, planning.device) for count in (FIELD, FIELD // 2))
-    return operators.warp(planning, Pull(field_mm, to_field, lung_squeeze(field_mm, FIELD_MM), to_squeeze, VOXEL_MM))
+    return operators.warp(planning, pull_of(field_mm, cells_to_mm(VOXELS, planning.device)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +63,23 @@ class Panels:
         axes = torch.stack([ahead, right, torch.linalg.cross(right, ahead)], 1)
         return cls(sources_mm, axes, toward.norm(dim=-1, keepdim=True))
 
-    def beams(self) -> Tensor:
+    def beams(self, pixels: int = PIXELS, side_mm: float = PANEL_MM) -> Tensor:
         ahead, right, up = self.axes.unbind(1)
-        right, up = right * (PANEL_MM / PIXELS), up * (PANEL_MM / PIXELS)
-        return torch.stack([right, up, ahead * self.distance_mm - (PIXELS - 1) / 2 * (right + up), self.sources_mm], -1)
+        right, up = right * (side_mm / pixels), up * (side_mm / pixels)
+        return torch.stack([right, up, ahead * self.distance_mm - (pixels - 1) / 2 * (right + up), self.sources_mm], -1)
+
+    def read(
+        self, beams: Tensor, sums: Tensor, pixels: int = PIXELS, side_mm: float = PANEL_MM
+    ) -> tuple[Tensor, Tensor]:
+        """Real panels onto these: the images, and which of their pixels can be used. `sums` are as in `View`."""
+        across, down, first = beams[:, :, :3].unbind(2)
+        pairs = (down, first), (first, across), (across, down)
+        adjugate = torch.stack([torch.linalg.cross(*pair) for pair in pairs], 1)
+        seen = lattice(adjugate @ self.beams(pixels, side_mm)[:, :, :3], (pixels, pixels))
+        places = seen[..., :2] / seen[..., 2:]
+        total, share = sample(sums, places, "border").unbind(1)
+        on_panel = ((places > 0.25) & (places < sums.shape[-1] - 1.25)).all(-1)
+        return 50 * total / share.clamp(min=0.5), on_panel & (share > 0.5)
 
     def to_pixel(self, cells: int, pixels: int = PIXELS) -> Tensor:
         """[view, 3, 4] from the index of a cube of `cells` a side onto panels of `pixels` a side."""

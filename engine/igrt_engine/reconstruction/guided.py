@@ -18,7 +18,8 @@ from igrt_engine.projection.volumes import lung_squeeze
 from igrt_engine.reconstruction.cube import FIELD, FIELD_MM
 from igrt_engine.reconstruction.prepared_cube import Cube
 
-ROUNDS, TRACKING_ROUNDS = 4, 2
+# How much of each round's correction is taken. Whole steps to the end swing about the answer.
+STEPS, TRACKING_STEPS = (1.0, 1.0, 0.8, 0.6), (1.0, 1.0)
 RADIUS_PER_EXPECTED_ERROR = 3.0
 _REMEMBERED = 0.7  # of the last field when tracking, so that what no image contradicts fades and cannot pile up
 
@@ -39,21 +40,24 @@ def reconstruct(
     rounds: int | None = None,
 ) -> Estimate:
     device = cube.backend.device
-    observation = cube.observe(*_real_panels(cube, views, placement, setup_error))
+    beams = _real_beams(cube, views, placement, setup_error)
+    observation = cube.observe(beams, _blurred(views, 0.8))
     if previous is None:
         field = torch.zeros(3, FIELD, FIELD, FIELD, device=device.place)
     else:
         field = _REMEMBERED * device.tensor(previous.field_mm)
-    for done in range(rounds or (ROUNDS if previous is None else TRACKING_ROUNDS)):
+    for done, step in enumerate((STEPS if previous is None else TRACKING_STEPS)[:rounds]):
         density = cube.planning if previous is None and not done else cube.deform(field)[0]
         agreement, *inputs = cube.compare(field, density, *observation)
         correction, expected_error = cube.backend.network(*inputs)
-        field = field + correction[0]
+        field = field.add(correction[0], alpha=step)
 
+    expected_error = F.interpolate(expected_error, scale_factor=2.0, mode="trilinear")[0, 0]
+    if previous is None:
+        isocentre, _, _, trust, _ = observation
+        (field,) = cube.refine(field, expected_error, density, isocentre, beams, _blurred(views, 0.3), trust)
     agreement = agreement[: len(views)]
-    field, radius = _tempered(
-        field, F.interpolate(expected_error, scale_factor=2.0, mode="trilinear")[0, 0], agreement.min()
-    )
+    field, radius = _tempered(field, expected_error, agreement.min())
     maps = field, radius, lung_squeeze(field, FIELD_MM), (cube.deform(field)[0] - 1).mul_(1000)
     field_mm, radius_mm, squeeze, hu = (each.cpu().numpy() for each in maps)
     if not np.isfinite(field_mm.sum() + radius_mm.sum()):
@@ -73,12 +77,13 @@ def _tempered(field_mm: Tensor, expected_error_mm: Tensor, agreement: Tensor) ->
     return field_mm / (1 + doubt), torch.hypot(RADIUS_PER_EXPECTED_ERROR * expected_error_mm, dropped)
 
 
-def _real_panels(cube: Cube, views: tuple[View, ...], placement: Placement, setup_error: Move) -> tuple[Tensor, Tensor]:
-    """Beams in the cube's frame, and images at the sharpness that the network knows."""
+def _real_beams(cube: Cube, views: tuple[View, ...], placement: Placement, setup_error: Move) -> Tensor:
+    """In the cube's frame. The network knows a blocked imager as a second view, square to the first, that is blank."""
     to_room = placement.lps_to_room(setup_error)
     beams: list[Array] = [beams_of(view.imager, to_room, cube.centre_lps_mm) for view in views]
-    sums = [blur(view.sums, max(0.3, round(0.8 / view.imager.pixel_at_isocentre_mm.mean(), 1))) for view in views]
-    if len(views) == 1:  # the network knows a blocked imager as a second view, square to the first, that shows nothing
-        beams.append(turn(2, 90) @ beams[0])
-        sums.append(torch.zeros_like(sums[0]))
-    return cube.backend.device.tensor(np.array(beams)), torch.stack(sums)
+    return cube.backend.device.tensor(np.array([*beams, turn(2, 90) @ beams[0]][: max(2, len(views))]))
+
+
+def _blurred(views: tuple[View, ...], sigma_mm: float) -> Tensor:
+    sums = [blur(view.sums, max(0.3, round(sigma_mm / view.imager.pixel_at_isocentre_mm.mean(), 1))) for view in views]
+    return torch.stack(sums if len(views) > 1 else [*sums, torch.zeros_like(sums[0])])

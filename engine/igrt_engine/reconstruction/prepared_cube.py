@@ -11,9 +11,9 @@ from torch import Tensor
 from igrt_engine.domain import Volume
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.projection import Block, Operators, block_of, density_of, resample
-from igrt_engine.projection.reference import lattice, sample
+from igrt_engine.projection.reference import lattice
 from igrt_engine.projection.similarity import correlation, detail, flattened
-from igrt_engine.projection.views import SIZE
+from igrt_engine.reconstruction import fine_round
 from igrt_engine.reconstruction.cube import PIXELS, SIDE_MM, VOXEL_MM, VOXELS, Panels, deformed
 from igrt_engine.reconstruction.evidence import Observed, network_inputs
 from igrt_engine.runtime.backend import Backend, Stage
@@ -32,6 +32,7 @@ class Cube:
     backend: Backend
     observe: Stage
     compare: Stage
+    refine: Stage
     deform: Stage
 
 
@@ -63,7 +64,9 @@ def prepare_cube(ct: Volume, isocentre_lps_mm: Array, backend: Backend) -> Cube:
         device.tensor(isocentre_lps_mm - centre),
     )
     compare, deform = partial(_compare, device.operators, inner), partial(_deform, device.operators, inner)
-    return Cube(grid, centre, planning, backend, device.stage(observe), device.stage(compare), device.stage(deform))
+    refine = partial(fine_round.refine, device.operators, fine_round.sharp_block(ct, centre, device.place))
+    stages: tuple[Stage, ...] = observe, compare, refine, deform
+    return Cube(grid, centre, planning, backend, *map(device.stage, stages))
 
 
 def _body_centre(ct: Volume, isocentre_lps_mm: Array) -> Array:
@@ -79,15 +82,10 @@ def _observe(
     """Real panels onto virtual ones. `beams` are the real ones in the cube's frame; `sums` are as in `View`."""
     panels = Panels.facing(beams[:, :, 3], isocentre)
     virtual = panels.beams()
-    across, down, first = beams[:, :, :3].unbind(2)
-    adjugate = torch.stack([torch.linalg.cross(*pair) for pair in ((down, first), (first, across), (across, down))], 1)
-    seen = lattice(adjugate @ virtual[:, :, :3], _PANEL)
-    pixels = seen[..., :2] / seen[..., 2:]
-    total, share = sample(sums, pixels, "border").unbind(1)
-    on_panel = ((pixels > 0.25) & (pixels < SIZE - 1.25)).all(-1) & (share > 0.5)
+    xrays, on_panel = panels.read(beams, sums)
     trust = on_panel * torch.exp(-operators.project(unknown, virtual, _PANEL) / 80)
     outside = operators.project(rest, virtual, _PANEL)
-    return isocentre, panels.sources_mm, 50 * total / share.clamp(min=0.5), trust, outside
+    return isocentre, panels.sources_mm, xrays, trust, outside
 
 
 def _deform(operators: Operators, cube: Block, field_mm: Tensor) -> tuple[Tensor]:

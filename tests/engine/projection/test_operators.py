@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from igrt_engine.geometry import Imager, Move, Placement, Position
 from igrt_engine.geometry.frames import affine
 from igrt_engine.projection import Block, Pull, beams_of, kernels, reference
+from igrt_engine.projection.operators import Layers
 
 SHAPE = (9, 14)
 seeds = st.integers(0, 10_000)
@@ -72,6 +73,27 @@ def test_kernel_warps_as_the_reference_does(seed):
     density, scale = 1.5 * torch.rand(7, 10, 21), torch.eye(3, 4) / 2 - 0.03
     pull = Pull(3 * torch.randn(3, 4, 5, 11), scale, 0.2 * torch.randn(2, 3, 6), scale / 2, 1.5)
     torch.testing.assert_close(kernels.warp(density, pull), reference.warp(density, pull), atol=1e-4, rtol=0)
+
+
+@given(seeds)
+def test_kernel_projects_layers_as_the_reference_does(seed):
+    torch.manual_seed(seed)
+    (block, beams), to_field = scene(seed), torch.eye(3, 4) / 30 + torch.tensor([0, 0, 0, 2.0])
+    pull = Pull(9 * torch.randn(3, 4, 5, 6), to_field, 0.2 * torch.randn(2, 3, 3), to_field / 2, 1.0)
+    ours, plain = (each.project_layers(block, pull, Layers(4, 2, 3), beams, SHAPE) for each in (kernels, reference))
+    assert ((ours - plain).abs() < 0.02).float().mean() > 0.995  # a stretch's middle may round across a side
+
+
+@pytest.mark.parametrize("operators", [kernels, reference])
+def test_a_pulled_slab_lies_in_the_layers_at_its_depth(operators):
+    slab = torch.zeros(4, 100, 4)
+    slab[:, 55:70] = 1  # from 10 to 40 mm along the ray, and after the pull from 4 to 34
+    block = Block.of(slab, affine(2 * np.eye(3), [-3, -99, -3]), 2.0)
+    field = torch.tensor([0.0, 6, 0]).view(3, 1, 1, 1).expand(3, 2, 2, 2)
+    pull = Pull(field, torch.zeros(3, 4), torch.zeros(2, 2, 2), torch.zeros(3, 4), 2.0)
+    beams = torch.tensor([[[1.0, 0, 0, 0], [0, 0, 1000, -1000], [0, 1, 0, 0]]])
+    layers = operators.project_layers(block, pull, Layers(4, 2, 3), beams, (1, 1))
+    np.testing.assert_allclose(layers.flatten(), [0, 0, 8, 22], atol=1e-3)
 
 
 @given(seeds, st.sampled_from([1, 2, 4]))
