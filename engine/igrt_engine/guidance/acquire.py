@@ -25,17 +25,17 @@ def guide(
     exposure: Exposure,
     *,
     points_lps_mm: ArrayLike | None = None,
-    previous: Guidance | None = None,
+    previous: Guidance | Refusal | None = None,
     on_provisional: Callable[[Provisional], None] | None = None,
 ) -> Guidance | Refusal:
     """The couch correction, today's anatomy, and where the target and any planning points are.
 
-    `previous` is this patient's last result when tracking. `on_provisional` hears the couch figures early.
-    Raises InputError for an exposure that contradicts the plan.
+    `previous` is this patient's last result when tracking; after a refusal the work starts afresh.
+    `on_provisional` hears the couch figures early. Raises InputError for an exposure that contradicts the plan.
     """
     clock, patient = Stopwatch(), prepared.patient
     placement, points = checks.placement_of(exposure, patient), checks.points_of(points_lps_mm)
-    if previous is not None and previous.placement != placement:
+    if not isinstance(previous, Guidance) or previous.placement != placement:
         previous = None
     with ONE_JOB:
         views = clock.lap("images", upload(exposure, prepared.runtime.device.place))

@@ -92,7 +92,9 @@ def weights_bytes(card: Card, network: nn.Module, probe: Sequence[Tensor]) -> by
 def read_weights(path: Path) -> Weights:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {})["igrt"])
+            if "igrt" not in (metadata := file.metadata() or {}):
+                raise InputError(f"{path}: not a weights file of this product; from a run, give RUN/MODEL.safetensors")
+            about = json.loads(metadata["igrt"])
             if (version := about.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(f"{path}: these weights have format {version}, from a newer release; upgrade")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

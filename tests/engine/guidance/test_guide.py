@@ -153,7 +153,9 @@ def test_tracking_notices_a_couch_move_of_one_vertebra_and_a_swap():
     result = guide(prepared(), exposed(moved)[0], previous=breathing()[0])
     assert isinstance(result, Guidance)
     assert miss(result.couch, moved.inverse())[0] < 0.2
-    assert guide(prepared(), exposed(fault=Fault.SWAPPED)[0], previous=result).cause == Cause.SWAPPED
+    refusal = guide(prepared(), exposed(fault=Fault.SWAPPED)[0], previous=result)
+    assert refusal.cause == Cause.SWAPPED
+    assert miss(guide(prepared(), exposed(moved)[0], previous=refusal).couch, moved.inverse())[0] < 0.2
 
 
 @pytest.mark.parametrize(

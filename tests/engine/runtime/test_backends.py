@@ -87,7 +87,7 @@ def test_damaged_foreign_and_newer_weights(tmp_path):
     foreign = safetensors.torch.save({"a": torch.ones(1)})
     for content, message in (
         (weights_path("guided").read_bytes()[:99_999], "whole"),
-        (foreign, "whole"),
+        (foreign, "RUN/MODEL"),
         (newer, "newer"),
     ):
         path.write_bytes(content)
