@@ -16,14 +16,25 @@ def _parts(mask: Array, smallest_share: float) -> Array:
     return (sizes > smallest_share * sizes.max())[labels]
 
 
+def _filled(mask: Array) -> Array:
+    mask = mask.copy()
+    for side in (np.s_[:, :, 0], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1]):  # a narrow scan may cut through a lung
+        mask[side] = between(mask[side], 1)
+    return ndimage.binary_fill_holes(mask, np.pad(_IN_SLICE, ((1, 1), (0, 0), (0, 0))))
+
+
 def body_mask(ct: Volume) -> Array:
     """Everything within the skin. A couch top is thin, so an opening parts it from the patient."""
-    depth = max(1, round(7 / ct.grid.spacing_mm[:2].mean()))
-    core = _parts(ndimage.binary_erosion(ct.hu > -400, _IN_SLICE, depth, border_value=1), 0.05)
-    solid = ndimage.binary_dilation(core, _IN_SLICE, depth + 1) & (ct.hu > -400)
-    for side in (np.s_[:, :, 0], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1]):  # a narrow scan may cut through a lung
-        solid[side] = between(solid[side], 1)
-    return ndimage.binary_fill_holes(solid, np.pad(_IN_SLICE, ((1, 1), (0, 0), (0, 0))))
+    depth, tissue = max(1, round(7 / ct.grid.spacing_mm[:2].mean())), ct.hu > -400
+    core = _parts(ndimage.binary_erosion(tissue, _IN_SLICE, depth, border_value=1), 0.05)
+    solid = ndimage.binary_dilation(core, _IN_SLICE, depth + 1) & tissue
+    # A slim chest wall is thin too. The lungs that it closes lie mostly amid the rest; a couch's hollows do not.
+    hollows, _ = ndimage.label(_filled(tissue) & ~tissue)
+    amid = (
+        np.bincount(hollows.ravel(), (between(solid, 1) & between(solid, 2)).ravel()) > np.bincount(hollows.ravel()) / 2
+    )
+    inner = amid[hollows] & (hollows > 0)
+    return _filled(solid | inner | (ndimage.binary_dilation(inner, _IN_SLICE, 2 * depth) & tissue))
 
 
 def lung_mask(ct: Volume, body: Array) -> Array:

@@ -31,3 +31,13 @@ def test_a_skull_counts_whole_although_its_sinuses_open_into_the_lungs():
     hu[:, 44:52, 36:44] = 500
     weight = _stable_bones(Volume(hu.astype(np.float32), Grid.axial(hu.shape, 0, 4))).hu
     assert weight[95, 10, 12] > 0.9 > 0.1 > weight[15, 10, 12]
+
+
+def test_lungs_behind_a_slim_chest_wall_are_body_and_a_hollow_couch_is_not():
+    z, y, x = np.ogrid[:30, :70, :80]
+    hu = np.where((abs(x - 40) < 35) & (abs(y - 28) < 24), 0, -1000) + 0 * z
+    hu[5:25, 10:44, 12:68] = hu[5:25, 7:10, 20:34] = -800  # in front of one lung the wall is 8 mm thick
+    hu[:, 52:62, 4:76], hu[:, 53:61, 5:75] = 300, -900
+    body = body_mask(Volume(hu.astype(np.float32), Grid.axial(hu.shape, 0, 4)))
+    assert body[5:25, 5:44, 12:68].all()
+    assert not body[:, 54:].any()
