@@ -104,7 +104,8 @@ def _files(cts: Path) -> dict[tuple[str, ...], Path]:
     if not cts.exists():
         raise InputError(f"{cts}: no such file or folder")
     paths = sorted(cts.rglob("*")) if cts.is_dir() else [cts]
-    ours = {path.parents[path.parent.name == IN_A_RUN] for path in paths if path.name == INDEX}
+    ours = {path.parent for path in paths if path.name == INDEX}
+    ours |= {path.parent for path in paths if path.suffix == ".safetensors" and path.parent / IN_A_RUN in ours}
     found = {}
     for path in paths:
         parts = path.relative_to(cts).parts or (path.name,)

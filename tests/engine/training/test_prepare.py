@@ -48,7 +48,7 @@ def test_bad_folders_are_named_and_leave_nothing(cts, tmp_path):
 def test_a_run_goes_on_only_with_the_cts_and_split_that_it_began_with(cts, dataset, tmp_path):
     mine = shutil.copytree(cts, tmp_path / "cts")
     run = shutil.copytree(dataset.folder, mine / "run" / "prepared")
-    for name in ("run/curve.png", "Patients.XLSX"):
+    for name in ("run/checkpoint.safetensors", "run/curve.png", "Patients.XLSX"):
         (mine / name).write_text("no scan")
     assert [source.name for source in find_scans(mine)] == ["thorax_a", "thorax_b"]
     assert reopen(run, mine, ["thorax_b"]).scans == reopen(run, mine, None).scans == dataset.scans
@@ -57,6 +57,11 @@ def test_a_run_goes_on_only_with_the_cts_and_split_that_it_began_with(cts, datas
     write_volume(mine / "thorax_b.nii", dataset.volume(dataset.scans[0].file))
     with pytest.raises(InputError, match="not the files"):
         reopen(run, mine, None)
+
+
+def test_a_dataset_named_prepared_does_not_hide_the_cts_beside_it(cts, dataset, tmp_path):
+    shutil.copytree(dataset.folder, shutil.copytree(cts, tmp_path / "cts") / "prepared")
+    assert [source.name for source in find_scans(tmp_path / "cts")] == ["thorax_a", "thorax_b"]
 
 
 def test_a_planning_export_with_a_folder_for_each_modality_is_one_scan(tmp_path):
