@@ -1,5 +1,6 @@
 """Importing a patient: what the files offer, and the questions that they leave open."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,10 +70,13 @@ class ImportDialog(Dialog):
     def _show_offer(self) -> None:
         if not (offer := self.offers.chosen):
             return
+        drawn = [name for name, centroid in self._centroids[offer].items() if not math.isnan(centroid[0])]
         self.problem.say(offer.problem and sentence(InputError(offer.problem)), "bad")
+        if left_out := ", ".join(name for name in self._centroids[offer] if name not in drawn):
+            self.problem.say(f"Left out, since the contours are not on parallel planes: {left_out}.", "warn")
         self.target.clear()
-        self.target.addItem("As the plan or the structures name it, if they do" if self._centroids[offer] else "None")
-        self.target.addItems(list(self._centroids[offer]))
+        self.target.addItem("As the plan or the structures name it, if they do" if drawn else "None")
+        self.target.addItems(drawn)
         self.isocentre.setText(_point(offer.isocentre_lps_mm) if offer.isocentre_lps_mm else "")
         self.isocentre.setEnabled(offer.isocentre_lps_mm is None)
         self.position.setCurrentIndex(self.position.findText(offer.position))

@@ -54,14 +54,14 @@ def deliveries(inbox: Inbox) -> list[Delivery]:
 
 
 def survey(folder: Path, inbox: Inbox) -> dict[Offer, dict[str, Sequence[float]]]:
-    """Each offer of a folder, with the centroids of its structures by name."""
+    """Each offer of a folder, with the centroids of its structures by name. One that will be left out has NaN."""
     found: dict[Offer, dict[str, Sequence[float]]] = {}
     structures = cache(read_structures)
     for offer in _offers(folder, inbox):
         try:
             readable = offer.structure_set and not offer.problem
             drawn = structures(offer.structure_set, offer.series).values() if readable else ()
-            found[offer] = {one.name: one.centroid_lps_mm for one in drawn if one.contours_lps_mm}
+            found[offer] = {one.name: one.centroid_lps_mm for one in drawn}
         except InputError as error:
             found[replace(offer, problem=str(error))] = {}
     return found

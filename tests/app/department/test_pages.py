@@ -2,6 +2,7 @@ import subprocess
 import threading
 from dataclasses import replace
 
+import pydicom
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu
@@ -19,6 +20,7 @@ from igrt_engine.domain import Cause, Refusal
 from igrt_engine.geometry import Move
 from igrt_engine.records import Action, Purpose, open_store
 from tests.engine.acquisition.wire import dcmtk, free_port, orthanc, tool, write_planning
+from tests.engine.io import makers
 from tests.engine.records.making import exposure, guidance, patient, record, treat
 
 MARKUP = "<b>Müller</b>^Zoë"
@@ -107,6 +109,17 @@ def test_import_guesses_neither_the_series_nor_the_isocentre(until, shown, tmp_p
     entry = page.table.chosen
     assert (entry.identity.patient_id, entry.target, entry.isocentre_lps_mm) == ("P2", "GTV <b>", (15, 15, 4))
     assert open_store().entries() == []
+
+
+def test_import_names_an_roi_that_it_leaves_out(until, shown, tmp_path):
+    makers.ct(tmp_path / "export")
+    dataset = pydicom.dcmread(path := makers.structures(tmp_path / "export" / "rs.dcm"))
+    dataset.ROIContourSequence[0].ContourSequence[1].ContourData[2] = 108
+    dataset.save_as(path)
+    dialog = shown(PatientsPage(practice=True)).import_from(tmp_path / "export")
+    until(lambda: dialog.offers.chosen)
+    assert "not on parallel planes: Tumour." in dialog.problem.text()
+    assert dialog.target.findText("Tumour") < 0 < dialog.target.findText("Ring é肺")
 
 
 def test_the_receiver_is_off_until_started_and_what_it_gets_can_be_imported(qtbot, until, shown, tmp_path):
