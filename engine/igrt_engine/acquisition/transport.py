@@ -97,7 +97,7 @@ def drop_excess(event: Event) -> None:
 def keep(event: Event, inbox: Inbox, port: int, arriving: Counter[str]) -> int:
     """Answer a C-STORE: success means that the object is on disk. `arriving` counts the objects of each CT."""
     try:
-        if event.request.DataSet.seek(0, io.SEEK_END) > LARGEST_OBJECT_BYTES:
+        if event.request.DataSet.seek(0, io.SEEK_END) > LARGEST_OBJECT_BYTES:  # type: ignore[union-attr]
             return OUT_OF_RESOURCES
         content = event.encoded_dataset()
         wanted = ["SpecificCharacterSet", "ImageType", "SOPInstanceUID", "PatientID", "SeriesInstanceUID"]

@@ -74,6 +74,7 @@ def cbct(
     from igrt_engine.io.volume_files import write_volume
 
     measured = scan_of(views, placement, water_per_mm, corrected) if method in CLASSICAL else None
+    views = () if measured else views  # they are as large again
 
     from igrt_engine.reconstruction.scans import by_network, reconstruct_scan
 

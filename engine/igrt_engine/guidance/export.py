@@ -23,7 +23,8 @@ def dicom_datasets(
 
 
 def _planned_drrs_mm(ct: Volume, exposure: Exposure, placement: Placement) -> list[Array]:
-    ct, drrs_mm = coarsened(in_reach(ct, placement.isocentre_lps_mm), 1.0), []
+    ct, drrs_mm = in_reach(ct, placement.isocentre_lps_mm), []
+    ct = coarsened(ct, 1.0) if ct.grid.spacing_mm.min() < 0.6 else ct  # any other would only be copied
     for one in exposure.radiographs:
         rays = radiograph_mm(ct, one.imager.for_voxels(ct.grid.spacing_mm.min()), placement.lps_to_room())
         drrs_mm.append(np.asarray(Image.fromarray(rays).resize(one.pixels.shape[::-1], Image.Resampling.BILINEAR)))

@@ -159,7 +159,7 @@ def _unpack(entry: _Imager) -> PanelCorrection:
         data = inflater.decompress(base64.b64decode(entry.panel_correction or ""), 8 * rows * columns + 1)
         planes: Array = np.frombuffer(data, "<f4").reshape(2, rows, columns)
         whole = inflater.eof and np.isfinite(planes).all()
-    except (ValueError, isal_zlib.error):
+    except (ValueError, isal_zlib.error):  # type: ignore[misc]
         whole = False
     if not whole:
         raise InputError(f"imager {entry.name}: the panel correction is damaged or of another size; make it again")
