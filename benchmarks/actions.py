@@ -206,13 +206,14 @@ def sparse_views():
         page.save(scratch / "cbct.nii.gz")
 
 
-Job.__init__, launch = start_and_note, psutil.Process()
+Job.__init__ = start_and_note
 window = Window(demo=False, room="Linac", memory=Memory(enabled=False))
 console = window.console
 window.show()
 gc.freeze()
 wait()
-report("from launch to the window", Cost(time.time() - launch.create_time(), cpu_seconds()))
+launched_s = psutil.Process().create_time() - psutil.boot_time()
+report("from launch to the window", Cost(time.clock_gettime(time.CLOCK_BOOTTIME) - launched_s, cpu_seconds()))
 
 (scratch / "imagers").mkdir()
 rooms = RoomStore()

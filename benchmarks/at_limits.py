@@ -133,7 +133,11 @@ def stack(out, past):
 def voxels(out, past):
     seen = read_views(Path("scan"), open_field=60000)
     body = body_of(scan_of(seen, placement_of(seen)))
-    return {"voxel_mm": (8 * body.radius_mm**2 * body.half_length_mm / 4e8) ** (1 / 3) * (0.999 if past else 1.004)}
+    return {"mm": (8 * body.radius_mm**2 * body.half_length_mm / 4e8) ** (1 / 3) * (0.999 if past else 1.004)}
+
+
+def gaussians(out, past):
+    return {"count": 5_000_000 + past}
 
 
 def balls(out, past):

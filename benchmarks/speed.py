@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py FOLDER [--rows REGEX] [--into docs/speed.md]
 
-FOLDER keeps the inputs (5 GB), which are made on the first run. The rows of the console and of the API follow from one
-another, so they are chosen as wholes: `--rows Console`, `--rows API`.
+FOLDER keeps the inputs (2.3 GB), which are made on the first run. The rows of the console and of the API follow from
+one another, so they are chosen as wholes: `--rows Console`, `--rows API`.
 """
 
 import argparse
@@ -20,11 +20,14 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+CAP_GB = 8
 PLAN = "plan --isocenter 0,0,0"
 VOLUME = "ct.nii.gz --isocenter 0,0,0 --position HFS"
+POINTS = "--points points.csv"
 SCAN = "scan --open-field 60000"
 DAILY = "--set-up ball0a.tif ball0b.tif --move 6,10,14 --moved ball1a.tif ball1b.tif --corrected ball2a.tif ball2b.tif"
 
@@ -35,6 +38,7 @@ UNSIZED = {
     "igrt-console --help": "",
     "igrt doctor": "",
     "igrt demo": "--out {out}",
+    "igrt-console --demo --screenshot": "{out}.png",
     "igrt bench --repeats 1": "--no-peers",
     "igrt build-trt": "--out {out}",
     "igrt phantom": "--out {out}",
@@ -48,7 +52,7 @@ UNSIZED = {
 SIZED = {
     "igrt reconstruct": f"{PLAN} xray1.dcm xray2.dcm --out {{out}}",
     "igrt reconstruct --dicom": f"{PLAN} xray1.dcm xray2.dcm --out {{out}}",
-    "igrt reconstruct, from NIfTI and TIFF, with points": f"{VOLUME} a.tif b.tif --room Linac --points points.csv --out {{out}}",  # noqa: E501
+    "igrt reconstruct, from NIfTI and TIFF, with points": f"{VOLUME} a.tif b.tif --room Linac {POINTS} --out {{out}}",
     "igrt simulate": f"{PLAN} --room Linac --breathing 8 --out {{out}}",
     "igrt end-to-end --trials 1": f"{PLAN} --room 45-135",
     **{
@@ -81,9 +85,8 @@ SIZED = {
     "igrt room set": "Linac --axes 4",
     "igrt room roll-back": "Linac 1",
     "igrt-train prepare, of the one CT": "ct.nii.gz --out {out}",
-    **{f"igrt-train train {model} --steps 2": "unscored --out {out}" for model in ("guided", "trans2-cbct")},
+    "igrt-train train guided --steps 2": "unscored --out {out}",
     "igrt-train evaluate guided, one patient kept out": "prepared",
-    "igrt-console --demo --screenshot": f"{{out}}.png {PLAN}",
 }
 SCRIPTS = {"API": "api.py", "Console": "actions.py"}
 TITLES = ("Work", "Small, s", "Ten times the usual, s", "Its peak memory, GB")
@@ -98,16 +101,16 @@ class Cost:
     output: str = ""
 
 
-def run(words, folder, cap_gb=None):
-    """The cost of a command in a process of its own, which can allocate `cap_gb` at most."""
+def start(words, folder=None, cap_gb=CAP_GB):
+    """A process that can allocate `cap_gb` at most."""
+    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (cap_gb * 10**9,) * 2)
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(list(map(str, words)), cwd=folder, preexec_fn=cap, **output)
 
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (int(cap_gb * 1e9),) * 2)
 
+def run(words, folder, cap_gb=CAP_GB):
     began = time.perf_counter()
-    with subprocess.Popen(
-        words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=cap_gb and cap
-    ) as child:
+    with start(words, folder, cap_gb) as child:
         output = child.stdout.read()
         _, status, used = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
@@ -129,7 +132,7 @@ def free_port():
 @contextmanager
 def serving(*words):
     """From its first line of output on."""
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE) as server:
+    with start(words) as server:
         try:
             server.stdout.readline()
             yield
@@ -169,9 +172,9 @@ def measure(inputs, commands, wanted):
     if commands := {name: rest for name, rest in commands.items() if re.search(wanted, name)}:
         with department(inputs) as (scratch, facts):
             for number, (name, rest) in enumerate(commands.items()):
-                start, comma, remark = name.partition(",")
-                words = shlex.split(f"{start} {rest.format(out=scratch / str(number), **facts)}")
-                yield f"`{start}`{comma}{remark}", run(words, inputs)
+                shown, comma, remark = name.partition(",")
+                words = shlex.split(f"{shown} {rest.format(out=scratch / str(number), **facts)}")
+                yield f"`{shown}`{comma}{remark}", run(words, inputs)
     for title, script in SCRIPTS.items():
         if re.search(wanted, title):
             display = ["xvfb-run", "-a", "-s", "-screen 0 1920x1080x24"] * bool(shutil.which("xvfb-run"))
