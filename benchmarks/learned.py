@@ -1,13 +1,13 @@
 """Seconds from X-rays to a volume with the papers' models: python benchmarks/learned.py [--paper] [--export]
 
 --paper times the untrained networks alone at their published sizes, which wants a GPU.
---export makes an ONNX graph and a TensorRT engine of each of those instead, from two views to 128³.
+--export makes an ONNX graph and a TensorRT engine of each of those instead.
 """
 
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from statistics import median
 
@@ -50,8 +50,7 @@ def shipped() -> None:
 def published(export: bool) -> None:
     device = open_backend(XTRANSCT).device
     for model, presets in PRESETS.items():
-        config, views = presets["paper"], 2 if model == XTRANSCT or export else 6
-        config = replace(config, voxels=128) if export else config
+        config, views = presets["paper"], 2 if model == XTRANSCT else 6
         turn = torch.arange(views) * torch.pi / views
         panels = Panels.facing(1000 * torch.stack([turn.sin(), -turn.cos(), 0 * turn], 1), torch.zeros(3))
         inputs = (torch.randn(views, CHANNELS, config.pixels, config.pixels), to_panel(panels))[

@@ -144,9 +144,12 @@ class TransCBCT(nn.Module):
             return (self._answer(scales, to_panel, queries, counts),)
         # A CPU is quickest on a few lattices, which stay in its cache. A GPU, and so an export, wants many.
         at_once = 128 if images.is_cuda or torch.compiler.is_exporting() else 6
-        offsets = cells(self.stride, images.device).split(at_once)
-        hu = torch.cat([self._answer(scales, to_panel, self.lattices(each), counts)[0] for each in offsets])
-        hu = hu.view((self.stride,) * 3 + (LATTICE,) * 3 + (-1,)).permute(3, 0, 4, 1, 5, 2, 6)
+        parts: list[Tensor] = []
+        for offsets in cells(self.stride, images.device).split(at_once):
+            # Adding this zero makes each part wait for the last. TensorRT would otherwise hold all at once: 69 GB.
+            zero = parts[-1][0, 0] > 1e6 if parts else 0
+            parts.append(self._answer(scales, to_panel, self.lattices(offsets + zero), counts)[0])
+        hu = torch.cat(parts).view((self.stride,) * 3 + (LATTICE,) * 3 + (-1,)).permute(3, 0, 4, 1, 5, 2, 6)
         return (assembled(hu, self.stride * LATTICE, config.block),)
 
     def lattices(self, offsets: Tensor) -> Tensor:
