@@ -1,6 +1,6 @@
 """Image filters as matrix products, which are quick on every device at these sizes."""
 
-from functools import cache
+from functools import cache, reduce
 
 import torch
 from torch import Tensor
@@ -43,8 +43,9 @@ def _overlaps(old: int, new: int, device: torch.device) -> Tensor:
 
 def rebin(images: Tensor, shape: tuple[int, int]) -> Tensor:
     """The same field divided into other pixels, each the mean over its area."""
-    if images.shape[-2:] == (2 * shape[0], 2 * shape[1]):
-        pairs = images[..., ::2, :] + images[..., 1::2, :]
-        return (pairs[..., ::2] + pairs[..., 1::2]) / 4
+    (down, odd_rows), (across, odd_columns) = map(divmod, images.shape[-2:], shape)
+    if not odd_rows and not odd_columns:
+        bands = reduce(torch.add, (images[..., first::down, :] for first in range(down)))
+        return reduce(torch.add, (bands[..., first::across] for first in range(across))) / (down * across)
     rows, columns = (_overlaps(old, new, images.device) for old, new in zip(images.shape[-2:], shape))
     return rows @ images @ columns.mT

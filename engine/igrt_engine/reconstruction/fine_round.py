@@ -41,8 +41,9 @@ def sharp_block(ct: Volume, centre_lps_mm: Array, place: torch.device) -> Block:
     """With a rim, into which the chest may rise, and bone as it stands out at an imager's energies."""
     rim = 6
     density = F.pad(density_of(ct.hu), (rim,) * 4)
+    density.add_((density - 1.1).relu_(), alpha=0.1)
     grid = Grid(density.numpy().shape, ct.grid.index_to_lps @ affine(np.eye(3), [-rim, -rim, 0]))
-    block = block_of((density + 0.1 * (density - 1.1).relu()).to(place), grid, centre_lps_mm, _STEP_MM)
+    block = block_of(density.to(place), grid, centre_lps_mm, _STEP_MM)
     return replace(block, reach_mm=min(block.reach_mm, 330.0))
 
 
