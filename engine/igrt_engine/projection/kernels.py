@@ -6,7 +6,7 @@ import numba
 import torch
 from torch import Tensor
 
-from igrt_engine.projection import compiled
+from igrt_engine.projection import compiled, field_loops, ray_loops
 from igrt_engine.projection.operators import Block, Layers, Pull
 
 
@@ -28,23 +28,23 @@ def _maps(pull: Pull) -> tuple[Tensor, ...]:
 
 
 def project(block: Block, beams: Tensor, shape: tuple[int, int]) -> Tensor:
-    return _run(compiled.project, block.values, *_geometry(block, beams), out=torch.empty(len(beams), *shape))
+    return _run(ray_loops.project, block.values, *_geometry(block, beams), out=torch.empty(len(beams), *shape))
 
 
 def project_with_slopes(block: Block, beams: Tensor, shape: tuple[int, int]) -> Tensor:
-    return _run(compiled.slopes, block.values, *_geometry(block, beams), out=torch.empty(len(beams), 7, *shape))
+    return _run(ray_loops.slopes, block.values, *_geometry(block, beams), out=torch.empty(len(beams), 7, *shape))
 
 
 def project_layers(block: Block, pull: Pull, layers: Layers, beams: Tensor, shape: tuple[int, int]) -> Tensor:
     out = torch.zeros(len(beams), layers.count, *shape)
     to_index, beams, step_mm, reach_mm, _ = _geometry(block, beams)
     sizes = step_mm, reach_mm, layers.stretches, layers.samples
-    return _run(compiled.layers, block.values, to_index, beams, *sizes, *_maps(pull), out=out)
+    return _run(field_loops.layers, block.values, to_index, beams, *sizes, *_maps(pull), out=out)
 
 
 def back_project(images: Tensor, block: Block, beams: Tensor) -> Tensor:
     shares = torch.zeros(min(numba.get_num_threads(), 8), *block.values.shape)
-    return _run(compiled.spread, images, *_geometry(block, beams), out=shares).sum(0)
+    return _run(ray_loops.spread, images, *_geometry(block, beams), out=shares).sum(0)
 
 
 def warp(density: Tensor, pull: Pull) -> Tensor:
@@ -52,11 +52,11 @@ def warp(density: Tensor, pull: Pull) -> Tensor:
     same = torch.eye(3, 4, dtype=torch.float64)
     field, to_field, *squeeze = _maps(pull)
     maps = field, to_field, same / pull.voxel_mm, *squeeze
-    return _run(compiled.resample, density, same, 0.0, 1.0, False, *maps, out=torch.empty(density.shape))
+    return _run(field_loops.resample, density, same, 0.0, 1.0, False, *maps, out=torch.empty(density.shape))
 
 
 def descend(density: Tensor, images: Tensor, to_pixel: Tensor, pool: int) -> Tensor:
     compiled.check_shape(density.shape)
     compiled.check_shape(images.shape, thinnest=1)
     out = torch.empty(len(images), 3, *(size // pool for size in density.shape))
-    return _run(compiled.descend, density, images, to_pixel.double(), pool, out=out)
+    return _run(field_loops.descend, density, images, to_pixel.double(), pool, out=out)

@@ -5,7 +5,7 @@ import numpy as np
 from igrt_engine.domain import Anatomy, Volume
 from igrt_engine.domain.volume import AIR_HU
 from igrt_engine.geometry import Array, Grid
-from igrt_engine.projection import compiled
+from igrt_engine.projection import compiled, field_loops
 
 
 def resample(volume: Volume, grid: Grid, anatomy: Anatomy | None = None, *, endless: bool = False) -> Volume:
@@ -29,7 +29,7 @@ def resample(volume: Volume, grid: Grid, anatomy: Anatomy | None = None, *, endl
         compiled.check_shape(shape, thinnest=1)
     out = np.empty(grid.shape, np.float32)
     maps = field, to_field, volume.grid.lps_to_index[:3], squeeze, to_squeeze
-    compiled.run(compiled.resample, hu, onto(volume.grid), float(AIR_HU), 0.0, endless, *maps, out)
+    compiled.run(field_loops.resample, hu, onto(volume.grid), float(AIR_HU), 0.0, endless, *maps, out)
     return Volume(out, grid)
 
 
@@ -38,7 +38,7 @@ def displacements_mm(anatomy: Anatomy, grid: Grid) -> Array:
     field, to_index = np.ascontiguousarray(anatomy.field_mm, np.float32), anatomy.grid.lps_to_index
     compiled.check_shape(field.shape[1:], thinnest=1)
     shifts = np.empty((3, *grid.shape), np.float32)
-    compiled.run(compiled.solve, field, (to_index @ grid.index_to_lps)[:3], to_index[:3], shifts)
+    compiled.run(field_loops.solve, field, (to_index @ grid.index_to_lps)[:3], to_index[:3], shifts)
     vectors, turn = np.empty((*grid.shape, 3), np.float32), anatomy.rigid.matrix[:3, :3]
     lowest = grid.to_lps(np.indices((1, *grid.shape[1:]))[::-1, 0].transpose(1, 2, 0))
     for level in range(len(vectors)):

@@ -24,7 +24,7 @@ from igrt_engine.projection.reference import lattice, sample
 from igrt_engine.projection.similarity import local_power
 from igrt_engine.reconstruction.cube import FIELD, PANEL_MM, PIXELS, SIDE_MM, Panels, mm_to_cells, pull_of
 
-PASSES, _ITERATIONS = 2, 12
+_PASSES, _ITERATIONS = 2, 12
 _PANEL_MM, _PIXELS = 192.0, 160  # about the isocentre
 _PATCH = 8  # pixels a side that move as one within a layer
 _PATCHES = _PIXELS // _PATCH
@@ -71,7 +71,7 @@ def refine(
     smoothed, change = _smoother(tissues), _Change(panels, freedom)
 
     field_mm, knots = smoothed(field_mm), field_mm.new_zeros(6, _KNOTS, _KNOTS, _KNOTS)
-    for _ in range(PASSES):
+    for _ in range(_PASSES):
         layers = operators.project_layers(
             ct, pull_of(field_mm), _LAYERS, panels.beams(_PIXELS, _PANEL_MM), (_PIXELS, _PIXELS)
         )
@@ -109,9 +109,8 @@ def _linearised(xrays: Tensor, layers: Tensor, trust: Tensor) -> tuple[Tensor, T
     for axis, kernel in enumerate(_slope_kernels(layers.device)):
         slope = F.pad(F.conv2d(layers, kernel, groups=_LAYERS.count), (3,) * 4)
         torch.mul(_patched(slope), _patched(weight[:, None]), out=slopes[..., axis, :])
-    return _patched((mismatch * weight)[:, None]).reshape(-1, 1, _PATCH**2), slopes.view(
-        -1, _PATCH**2, 2 * _LAYERS.count
-    )
+    mismatch = _patched((mismatch * weight)[:, None]).reshape(-1, 1, _PATCH**2)
+    return mismatch, slopes.view(len(mismatch), _PATCH**2, -1)
 
 
 @cache
