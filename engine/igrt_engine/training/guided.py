@@ -44,8 +44,9 @@ class GuidedLesson:
         return error + 0.2 * surprise.sum() / len(field_mm), error.detach()
 
     def probe(self) -> tuple[Tensor, ...]:
+        """Half way there, so that the field is an input too. Later rounds mend a first round's rounding."""
         example = simulate(self.dataset, seeded(0), self.device)
-        return _inputs(example, torch.zeros_like(example.field_mm))
+        return _inputs(example, example.field_mm / 2)
 
     def picture(self, network: nn.Module) -> dict[str, Tensor]:
         example = simulate(self.dataset, seeded(0), self.device)

@@ -12,8 +12,8 @@ from igrt_engine.simulation import demo_patient
 
 SOURCES, ISOCENTRE = torch.tensor([[740.0, -660, 0], [740, 750, 0]]), torch.tensor([35.0, 45, 0])
 CELLS = ([32, 24, 40, 20], [40, 30, 36, 42], [42, 20, 24, 44])
-# The field at CELLS after two rounds, from the code that trained the weights, which shares nothing with ours.
-TRAINED_FIELD_MM = [[0.428, 0.667, 0.356, 0.179], [0.974, 1.401, 1.258, 0.246], [2.963, 4.782, 3.822, 1.244]]
+# The field at CELLS after two rounds, from the prototype that first trained the weights, which shares no code.
+TRAINED_FIELD_MM = [[0.457, 0.82, 0.303, 0.113], [1.061, 1.644, 1.399, 0.449], [3.336, 4.806, 4.033, 1.543]]
 
 
 def scene():
