@@ -17,6 +17,11 @@ def lattice(matrix: Tensor, shape: tuple[int, ...]) -> Tensor:
     return points
 
 
+def through(matrix: Tensor, places: Tensor) -> Tensor:
+    """A [3, 4] matrix applied to [..., 3] places."""
+    return places @ matrix[:, :3].mT + matrix[:, 3]
+
+
 def sample(values: Tensor, index: Tensor, padding: str) -> Tensor:
     """[batch, channel, (z,) y, x] read at [batch, ..., (column, row[, slice])]."""
     grid = torch.stack([(2 * at + 1) / size - 1 for at, size in zip(index.unbind(-1), values.shape[:1:-1])], -1)
@@ -56,9 +61,6 @@ def project_with_slopes(block: Block, beams: Tensor, shape: tuple[int, int]) -> 
 
 
 def project_layers(block: Block, pull: Pull, layers: Layers, beams: Tensor, shape: tuple[int, int]) -> Tensor:
-    def through(matrix: Tensor, places: Tensor) -> Tensor:
-        return places @ matrix[:, :3].mT + matrix[:, 3]
-
     def read(values: Tensor, index: Tensor) -> Tensor:
         return sample(values[None], index.flatten(0, 1)[None], "border")[0].unflatten(1, index.shape[:2]).movedim(0, -1)
 

@@ -20,7 +20,7 @@ from igrt_engine.geometry.frames import affine
 from igrt_engine.projection import Block, Operators, block_of, density_of
 from igrt_engine.projection.filters import along_each_axis, blur, blur_cubes, weighted_blur
 from igrt_engine.projection.operators import Layers
-from igrt_engine.projection.reference import lattice, sample
+from igrt_engine.projection.reference import lattice, sample, through
 from igrt_engine.projection.similarity import local_power
 from igrt_engine.reconstruction.cube import FIELD, PANEL_MM, PIXELS, SIDE_MM, Panels, mm_to_cells, pull_of
 
@@ -71,10 +71,9 @@ def refine(
     smoothed, change = _smoother(tissues), _Change(panels, freedom)
 
     field_mm, knots = smoothed(field_mm), field_mm.new_zeros(6, _KNOTS, _KNOTS, _KNOTS)
+    virtual = panels.beams(_PIXELS, _PANEL_MM)
     for _ in range(_PASSES):
-        layers = operators.project_layers(
-            ct, pull_of(field_mm), _LAYERS, panels.beams(_PIXELS, _PANEL_MM), (_PIXELS, _PIXELS)
-        )
+        layers = operators.project_layers(ct, pull_of(field_mm), _LAYERS, virtual, (_PIXELS, _PIXELS))
         step = change.likeliest(*_linearised(xrays, layers, trust), knots)
         moved = along_each_axis(_bumps(FIELD, step.device), step).unflatten(0, (2, 3)) * freedom
         field_mm, knots = smoothed(field_mm + moved[0] + moved[1]), knots + step
@@ -154,14 +153,11 @@ class _Change:
         depths = (torch.arange(_LAYERS.count, device=device)[:, None] + (1 - _LAYERS.count) / 2) * layer_mm
         from_source = depths - (sources * along).sum(-1, keepdim=True)
         places = sources + along * from_source  # [view, patch, layer, 3]
-
-        def cells(count: int) -> Tensor:
-            return places @ mm_to_cells(count, device)[:, :3].mT + mm_to_cells(count, device)[:, 3]
-
-        x, y, z = cells(_NODES).round().clamp(0, _NODES - 1).long().flatten(0, 2).unbind(-1)
+        nodes, cells = (through(mm_to_cells(count, device), places) for count in (_NODES, FIELD))
+        x, y, z = nodes.round().clamp(0, _NODES - 1).long().flatten(0, 2).unbind(-1)
         self._node = (z * _NODES + y) * _NODES + x
         pixel_mm = from_source[..., 0] / panels.distance_mm[..., None] * (_PANEL_MM / _PIXELS)
-        self._freedom = (sample(freedom.transpose(0, 1), cells(FIELD)[None], "zeros")[0] / pixel_mm).flatten(2)[:, None]
+        self._freedom = (sample(freedom.transpose(0, 1), cells[None], "zeros")[0] / pixel_mm).flatten(2)[:, None]
         self._axes, self._bumps = panels.axes[:, 1:], _bumps(_NODES, device)
 
     def _slid(self, knots: Tensor) -> Tensor:

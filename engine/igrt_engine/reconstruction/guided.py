@@ -81,7 +81,9 @@ def _real_beams(cube: Cube, views: tuple[View, ...], placement: Placement, setup
     """In the cube's frame. The network knows a blocked imager as a second view, square to the first, that is blank."""
     to_room = placement.lps_to_room(setup_error)
     beams: list[Array] = [beams_of(view.imager, to_room, cube.centre_lps_mm) for view in views]
-    return cube.backend.device.tensor(np.array([*beams, turn(2, 90) @ beams[0]][: max(2, len(views))]))
+    if len(views) == 1:
+        beams.append(turn(2, 90) @ beams[0])
+    return cube.backend.device.tensor(np.array(beams))
 
 
 def _blurred(views: tuple[View, ...], sigma_mm: float) -> Tensor:

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from igrt_engine.projection import Block
-from igrt_engine.projection.reference import read_projected
+from igrt_engine.projection.reference import read_projected, through
 from igrt_engine.projection.volumes import lung_squeeze
 from igrt_engine.reconstruction.cube import FIELD, FIELD_MM, PIXELS, VOXEL_MM, VOXELS, Panels, cells_to_mm
 from igrt_engine.reconstruction.evidence import Observed
@@ -47,7 +47,7 @@ def simulate(dataset: Dataset, random: np.random.Generator, device: torch.device
 
     def read(values: Tensor, places: Tensor) -> Tensor:
         """[channel, z, y, x] of the scan at [3, ...] places of the cube. The end slices go on."""
-        grid = places.movedim(0, -1) @ to_grid[:, :3].mT + to_grid[:, 3]
+        grid = through(to_grid, places.movedim(0, -1))
         grid[..., 2].clamp_(1 / values.shape[1] - 1, 1 - 1 / values.shape[1])
         return F.grid_sample(values.float()[None], grid[None], align_corners=False)[0]
 
