@@ -47,6 +47,13 @@ class Device:
     def tensor(self, values: Any) -> Tensor:
         return uploaded(torch.tensor(values, dtype=torch.float32), self.place)
 
+    def knows(self, flag: Tensor) -> bool:
+        """Whether a flag is set, where that can be read without a wait. On a GPU it cannot, so the answer is no.
+
+        A loop may stop on it, if its further turns would change nothing. Both devices then give one answer.
+        """
+        return self.graphs is None and bool(flag)
+
     def run(self, stage: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Calls a stage, which on a GPU replays as a captured graph. `Graphs` says what a stage may do."""
         return self.graphs.run(stage, *args, **kwargs) if self.graphs else stage(*args, **kwargs)
