@@ -52,9 +52,9 @@ class Estimate:
     field_mm: Tensor  # [3, 64³]
     expected_error_mm: Tensor  # [64³], by the network's own account
     misfit: Tensor  # as in `Refined`
-    agreement: Array  # [view]: the weighted NCC of each X-ray with the deformed CT
-    broad_images: Array  # as in `Unexplained`
-    to_broad_pixel: Array  # [view, 3, 4] from the cube's voxels
+    agreement: Tensor  # [view]: the weighted NCC of each X-ray with the deformed CT
+    broad_images: Tensor  # as in `Unexplained`
+    to_broad_pixel: Tensor  # [view, 3, 4] from the cube's voxels
 
     @property
     def rigid(self) -> Transform:
@@ -92,7 +92,7 @@ class GuidedModel:
             blurred = device.run(_blurred, sums, _blurs_px(views, _REFINEMENT_BLUR_MM))
             given = field, expected_error, density, cube.isocentre_mm, rays, blurred, observed.weights
             field, misfit = device.run(refine, operators, cube.sharp, *given, passes)
-        agreement, broad, to_pixel = downloaded(*device.run(_left_over, operators, cube, field, observed))
+        agreement, broad, to_pixel = device.run(_left_over, operators, cube, field, observed)
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
         return Estimate(placement, setup_error, field, expected_error, misfit, *left)
 

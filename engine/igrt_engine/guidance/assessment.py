@@ -38,7 +38,7 @@ def assess(
         follows_tissue=follows_tissue,
         volume=patient.volume_model.volume(today.views, estimate),
         placement=placement,
-        agreement=tuple(estimate.agreement.tolist()),
+        agreement=today.agreement,
         bone_agreement=today.couch.whole.on_bone,
         notes=tuple(notes_on(patient, today, targets)),
         geometry=exposure.geometry,

@@ -17,16 +17,18 @@ _SMOOTHING_MM = 6.0
 _USUAL_RESIDUAL_MM = 4.0  # of water
 
 
-def anatomy_changes(cube: Cube, estimate: Estimate, criteria: ChangeCriteria) -> tuple[AnatomyChange, ...]:
+def anatomy_changes(
+    cube: Cube, estimate: Estimate, broad_images: Array, to_broad_pixel: Array, criteria: ChangeCriteria
+) -> tuple[AnatomyChange, ...]:
     """At most one gain and one loss. One view cannot tell the patient from a couch rail, so it finds none."""
-    views = estimate.broad_images.swapaxes(0, 1)
+    views = broad_images.swapaxes(0, 1)
     if len(views) < 2:
         return ()
     residuals = np.array([_residual_mm(*view) for view in views])
     index = np.indices((VOXELS // _STRIDE,) * 3).reshape(3, -1).T * _STRIDE + _STRIDE // 2
     places = cube.grid.to_lps(index)
     near = np.linalg.norm(places - estimate.placement.isocentre_lps_mm, axis=1) < criteria.reach_mm
-    seen = np.array([apply_affine(each, index[near]) for each in estimate.to_broad_pixel])
+    seen = np.array([apply_affine(each, index[near]) for each in to_broad_pixel])
     pixels = np.rint(seen[..., 1::-1] / seen[..., 2:]).astype(int).clip(0, BROAD_PIXELS - 1)
     found = (_change(sign, residuals, pixels, estimate.rigid(places[near]), criteria) for sign in (1, -1))
     return tuple(change for change in found if change)

@@ -27,7 +27,7 @@ def notes_on(patient: PreparedPatient, today: Today, targets: tuple[Target, ...]
     yield from notes_on_targets(targets)
     if not patient.volume_model.follows_tissue:
         yield "This model makes a volume from the X-rays alone. It locates no target; the couch is on bone."
-    elif float(today.estimate.agreement.min()) < criteria.tissue.poor_agreement:
+    elif min(today.agreement) < criteria.tissue.poor_agreement:
         yield "The soft tissue has changed more than a deformation explains, so it mostly follows the bones."
     if exposure.geometry_radius95_mm is None:
         yield GEOMETRY_TAKEN_AS_EXACT

@@ -14,6 +14,7 @@ from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import RegionMatch, match_region
 from igrt_engine.guidance.uncertainty import tempered
 from igrt_engine.imaging.views import View
+from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.match import Match
 
 
@@ -23,6 +24,7 @@ class Today:
     estimate: Estimate  # as far as it is believed
     radius95_mm: Tensor  # of its field, by the network's account
     anatomy: Anatomy  # both of those, on the host
+    agreement: tuple[float, ...]  # of each X-ray with the deformed CT
     couch: RegionMatch  # of the region that the correction aligns
     regions: Mapping[PreparedRegion, RegionMatch]  # that, and any other that carries a target
     changes: tuple[AnatomyChange, ...]
@@ -36,6 +38,8 @@ def measure_today(
     anatomy = patient.guided.anatomy(estimate, radius_mm)
     wanted = dict.fromkeys([patient.region, *(each.carried_by for each in patient.targets if each.carried_by)])
     regions = {each: match_region(patient, each, exposure, views, whole, estimate, anatomy) for each in wanted}
-    changes = anatomy_changes(patient.guided.cube, estimate, patient.criteria.change)
+    agreement, broad, to_pixel = downloaded(estimate.agreement, estimate.broad_images, estimate.to_broad_pixel)
+    changes = anatomy_changes(patient.guided.cube, estimate, broad, to_pixel, patient.criteria.change)
     couch = regions[patient.region]
-    return Today(views, estimate, radius_mm, anatomy, couch, regions, changes, match_constellations(patient, couch))
+    markers = match_constellations(patient, couch)
+    return Today(views, estimate, radius_mm, anatomy, tuple(agreement.tolist()), couch, regions, changes, markers)

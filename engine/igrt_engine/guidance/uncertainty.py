@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,15 +16,14 @@ def tempered(estimate: Estimate, criteria: TissueCriteria, device: Device) -> tu
     It falls back sooner when even the deformed CT explains the X-rays poorly, as after weeks in the abdomen:
     there the network chases gas and contrast that no deformation accounts for.
     """
-    believed_mm = np.interp(float(estimate.agreement.min()), criteria.believed_at_agreement, criteria.believed_error_mm)
-    given = estimate.field_mm, estimate.expected_error_mm, device.tensor(believed_mm)
+    given = estimate.field_mm, estimate.expected_error_mm, estimate.agreement
     field_mm, radius_mm = device.run(_doubted, *given, criteria)
     return replace(estimate, field_mm=field_mm), radius_mm
 
 
-def _doubted(
-    field_mm: Tensor, error_mm: Tensor, believed_mm: Tensor, criteria: TissueCriteria
-) -> tuple[Tensor, Tensor]:
+def _doubted(field_mm: Tensor, error_mm: Tensor, agreement: Tensor, criteria: TissueCriteria) -> tuple[Tensor, Tensor]:
+    (poor, good), (least_mm, most_mm) = criteria.believed_at_agreement, criteria.believed_error_mm
+    believed_mm = least_mm + (most_mm - least_mm) * ((agreement.min() - poor) / (good - poor)).clamp(0, 1)
     doubt = (error_mm / believed_mm).square().square()
     dropped_mm = (field_mm * field_mm).sum(0).sqrt() * doubt / (1 + doubt)
     radius_mm = torch.hypot(criteria.radius_per_expected_error * error_mm, dropped_mm)
