@@ -165,6 +165,11 @@ def _gaussians(count: int, device: torch.device) -> Tensor:
     return F.normalize(torch.exp(-exponent) * (exponent < 8), dim=1).to(device)
 
 
+@cache
+def _spreading(power: int, device: torch.device) -> Tensor:
+    return _gaussians(_NODES, device).mT ** power
+
+
 class _Basis:
     """How knots, [tissue × axis, 24³], slide each patch of each layer across its beam, in pixels."""
 
@@ -194,7 +199,7 @@ class _Basis:
         slides = slides.view(len(self._axes), -1, 2, _LAYERS.count).transpose(1, 2).flatten(2)
         moves = (self._axes.mT**power @ slides).transpose(0, 1) * self._freedom**power
         nodes = moves.new_zeros(6, _NODES**3).index_add_(1, self._node, moves.reshape(6, -1))
-        return along_each_axis(self._gaussians.mT**power, nodes.view(6, _NODES, _NODES, _NODES))
+        return along_each_axis(_spreading(power, nodes.device), nodes.view(6, _NODES, _NODES, _NODES))
 
     def least_squares_step(self, residual: Tensor, jacobian: Tensor, knots: Tensor) -> Tensor:
         """The step that minimises |residual - jacobian · slides(step)|² + |knots + step|².

@@ -6,6 +6,7 @@ from functools import cache, reduce
 import torch
 from torch import Tensor
 
+from igrt_engine.projection.separable import filtered, suits_cpu_loops
 from igrt_engine.projection.transfers import uploaded
 
 
@@ -19,13 +20,12 @@ def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """Gaussian blur of the last two axes, in pixels."""
-    rows, columns = (_gaussian(size, sigma, images.device) for size in images.shape[-2:])
-    return rows @ (images @ columns.mT)
+    return filtered(images, *(_gaussian(size, sigma, images.device) for size in images.shape[-2:]))
 
 
 def along_each_axis(matrix: Tensor, cubes: Tensor) -> Tensor:
-    """[new, old] applied along each of the last three axes."""
-    return (matrix @ (matrix @ cubes @ matrix.mT).flatten(-2)).unflatten(-1, (len(matrix),) * 2)
+    """A constant [new, old] matrix, applied along each of the last three axes."""
+    return filtered(cubes, matrix, matrix, matrix)
 
 
 def blur_cubes(cubes: Tensor, sigma: float) -> Tensor:
@@ -65,8 +65,7 @@ def window_means(images: Tensor, first: tuple[float, float], pitch: tuple[float,
 def rebin(images: Tensor, shape: tuple[int, int]) -> Tensor:
     """The same field divided into other pixels, each the mean over its area."""
     (down, odd_rows), (across, odd_columns) = map(divmod, images.shape[-2:], shape)
-    if not odd_rows and not odd_columns:
+    if not (odd_rows or odd_columns or suits_cpu_loops(images)):
         bands = reduce(torch.add, (images[..., first::down, :] for first in range(down)))
         return reduce(torch.add, (bands[..., first::across] for first in range(across))) / (down * across)
-    rows, columns = (_overlaps(old, new, images.device) for old, new in zip(images.shape[-2:], shape))
-    return rows @ images @ columns.mT
+    return filtered(images, *(_overlaps(old, new, images.device) for old, new in zip(images.shape[-2:], shape)))

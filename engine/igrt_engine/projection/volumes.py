@@ -13,6 +13,7 @@ from igrt_engine.geometry import Array, Grid, Imager, Transform
 from igrt_engine.geometry.frames import affine
 from igrt_engine.projection.cpu import kernels
 from igrt_engine.projection.operators import Block, ray_matrix
+from igrt_engine.projection.separable import halved
 
 DENSEST = 4.0  # relative to water: metal counts as this much
 
@@ -73,6 +74,6 @@ def radiograph_mm(volume: Volume, imager: Imager, lps_to_room: Transform, *, end
 
 def lung_squeeze(field_mm: Tensor, spacing_mm: float) -> Tensor:
     """How much denser lung is under a [3, z, y, x] field, on a grid of half its resolution."""
-    coarse = F.avg_pool3d(field_mm, 2)
+    coarse = halved(field_mm)
     slopes = [torch.gradient(coarse[axis], spacing=2 * spacing_mm, dim=2 - axis)[0] for axis in range(3)]
     return 0.8 * torch.stack(slopes).sum(0).clamp(-0.3, 0.3)
