@@ -81,6 +81,10 @@ class Operators(Protocol):
     def warp(self, density: Tensor, deformation: DeformationField) -> Tensor:
         """The deformed density on its own grid, repeating its edges."""
 
+    def locate(self, field_mm: Tensor, radius_mm: Tensor, to_field: Tensor, places_mm: Tensor) -> Tensor:
+        """[4, n] for [3, n] places p: the shift to the x for which x + field(x) = p, by damped fixed-point iteration;
+        then `radius_mm` at x, plus whatever miss is left where the field folds. Both maps repeat their edges."""
+
     def back_project_gradient(self, density: Tensor, images: Tensor, to_pixel: Tensor, pool: int) -> Tensor:
         """[view, 3, z, y, x]: each image, read where a voxel projects, times the density's gradient per voxel,
         averaged over cubes of `pool` voxels a side. `to_pixel` is [view, 3, 4] from the voxel's index."""

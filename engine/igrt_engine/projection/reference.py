@@ -108,6 +108,19 @@ def warp(density: Tensor, deformation: DeformationField) -> Tensor:
     return _squeezed(moved, read(deformation.squeeze[None], deformation.to_squeeze)[0])
 
 
+def locate(field_mm: Tensor, radius_mm: Tensor, to_field: Tensor, places_mm: Tensor) -> Tensor:
+    def read(values: Tensor, shifts_mm: Tensor) -> Tensor:
+        return sample(values[None], through(to_field, (places_mm + shifts_mm).mT)[None, None, None], "border")[
+            0, :, 0, 0
+        ]
+
+    shifts_mm = torch.zeros_like(places_mm)
+    for _ in range(40):
+        miss_mm = shifts_mm + read(field_mm, shifts_mm)
+        shifts_mm = shifts_mm - 0.6 * miss_mm
+    return torch.cat([shifts_mm, read(radius_mm[None], shifts_mm) + miss_mm.norm(dim=0)])
+
+
 def read_projected(images: Tensor, to_pixel: Tensor, shape: tuple[int, ...]) -> Tensor:
     """[view, channel, row, column] read where each voxel projects: [view, channel, z, y, x]."""
     seen = lattice(to_pixel, shape).flatten(1, 2)

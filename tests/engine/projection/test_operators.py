@@ -80,6 +80,17 @@ def test_kernel_warps_as_the_reference_does(seed):
     )
 
 
+@pytest.mark.parametrize("operators", [kernels, reference])
+def test_places_are_located_under_a_stretch_and_a_fold_widens_their_radius(operators):
+    to_field, x = torch.eye(3, 4) / 10, 10.0 * torch.arange(8).expand(8, 8, 8)
+    places = 20 + 30 * torch.rand(3, 21, generator=torch.manual_seed(0))
+    found = operators.locate(torch.stack([x / 4, 0 * x + 3, 0 * x]), x / 10, to_field, places)
+    expected = torch.stack([-0.2 * places[0], 0 * places[0] - 3, 0 * places[0], 0.08 * places[0]])  # x + x / 4 = p
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
+    leap = torch.stack([40.0 * (x > 35) - 20, 0 * x, 0 * x])
+    assert operators.locate(leap, 0 * x, to_field, torch.full((3, 1), 33.0))[3] > 2
+
+
 @given(seeds)
 def test_kernel_projects_layers_as_the_reference_does(seed):
     torch.manual_seed(seed)

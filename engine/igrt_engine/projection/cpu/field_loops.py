@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
+from numba import njit, prange
 
 from igrt_engine.geometry import Array
 from igrt_engine.projection.cpu.compiled import (
@@ -17,7 +17,7 @@ from igrt_engine.projection.cpu.compiled import (
     sample_range,
     threaded,
 )
-from igrt_engine.projection.cpu.lanes import WIDTH, below, larger, load, ramp, store, total
+from igrt_engine.projection.cpu.lanes import WIDTH, below, larger, load, ramp, root, store, total
 from igrt_engine.projection.materials import lung_ramp
 
 _lung_ramp = inlined(lung_ramp)
@@ -132,6 +132,20 @@ def layers(
                 store(line, column, load(line, column) + _stretch(volume, near, far, samples) * weight)
 
 
+@inlined
+def _solved(field: Array, per_mm: Array, x: Lanes, y: Lanes, z: Lanes, near_mm: float) -> tuple[Lanes, ...]:
+    """The shift in millimetres from an index p to the x for which x + field(x) = p, and by how much that misses."""
+    a = b = c = miss = ramp() * 0
+    for _step in range(40):
+        u, v, w = apply(per_mm, a, b, c, 0.0)
+        u, v, w = x + u, y + v, z + w
+        u, v, w = a + held(field[0], u, v, w), b + held(field[1], u, v, w), c + held(field[2], u, v, w)
+        a, b, c, miss = a - 0.6 * u, b - 0.6 * v, c - 0.6 * w, u * u + v * v + w * w
+        if total(miss) < near_mm * near_mm:
+            break
+    return a, b, c, root(miss)
+
+
 @threaded
 def solve(field: Array, to_field: Array, per_mm: Array, out: Array) -> None:
     """For each point p of a lattice, the [3, z, y, x] shift in millimetres to the x for which x + field(x) = p."""
@@ -140,17 +154,22 @@ def solve(field: Array, to_field: Array, per_mm: Array, out: Array) -> None:
         k, j = job // rows, job % rows
         for done in range(0, columns, WIDTH):
             x, y, z = apply(to_field, ramp() + done, j, k, 1.0)
-            a = b = c = ramp() * 0
-            for _step in range(40):
-                u, v, w = apply(per_mm, a, b, c, 0.0)
-                u, v, w = x + u, y + v, z + w
-                u, v, w = a + held(field[0], u, v, w), b + held(field[1], u, v, w), c + held(field[2], u, v, w)
-                a, b, c = a - 0.6 * u, b - 0.6 * v, c - 0.6 * w
-                if total(u * u + v * v + w * w) < 1e-4:
-                    break
+            a, b, c, _miss = _solved(field, per_mm, x, y, z, 0.01)
             store(out[0, k, j], done, a)
             store(out[1, k, j], done, b)
             store(out[2, k, j], done, c)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def locate(field: Array, radius: Array, to_field: Array, places: Array, out: Array) -> None:
+    for done in range(0, places.shape[1], WIDTH):
+        x, y, z = apply(to_field, load(places[0], done), load(places[1], done), load(places[2], done), 1.0)
+        a, b, c, miss = _solved(field, to_field, x, y, z, 0.0005)
+        u, v, w = apply(to_field, a, b, c, 0.0)
+        store(out[0], done, a)
+        store(out[1], done, b)
+        store(out[2], done, c)
+        store(out[3], done, held(radius, x + u, y + v, z + w) + miss)
 
 
 @threaded

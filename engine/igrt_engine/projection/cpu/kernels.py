@@ -64,6 +64,13 @@ def warp(density: Tensor, deformation: DeformationField) -> Tensor:
     return _run(field_loops.resample, density, same, 0.0, 1.0, False, *maps, out=torch.empty(density.shape))
 
 
+def locate(field_mm: Tensor, radius_mm: Tensor, to_field: Tensor, places_mm: Tensor) -> Tensor:
+    for shape in (field_mm.shape[1:], radius_mm.shape):
+        compiled.check_shape(shape)
+    out = torch.empty(4, places_mm.shape[1])
+    return _run(field_loops.locate, field_mm, radius_mm, to_field.double(), places_mm, out=out)
+
+
 def back_project_gradient(density: Tensor, images: Tensor, to_pixel: Tensor, pool: int) -> Tensor:
     compiled.check_shape(density.shape)
     compiled.check_shape(images.shape, thinnest=1)

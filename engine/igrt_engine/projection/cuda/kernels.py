@@ -102,6 +102,13 @@ def warp(density: Tensor, deformation: DeformationField) -> Tensor:
     return run(field_loops.resample, out.shape, density, same, 0.0, 1.0, False, *maps, out=out)
 
 
+def locate(field_mm: Tensor, radius_mm: Tensor, to_field: Tensor, places_mm: Tensor) -> Tensor:
+    for shape in (field_mm.shape[1:], radius_mm.shape):
+        check_shape(shape)
+    out = field_mm.new_empty(4, places_mm.shape[1])
+    return run(field_loops.locate, out.shape[1:], field_mm, radius_mm, to_field, places_mm, out=out)
+
+
 def back_project_gradient(density: Tensor, images: Tensor, to_pixel: Tensor, pool: int) -> Tensor:
     check_shape(density.shape)
     check_shape(images.shape, thinnest=1)

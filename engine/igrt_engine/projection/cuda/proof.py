@@ -53,6 +53,7 @@ def _answers(operators: Operators, place: torch.device | str) -> dict[str, Tenso
         "project_layers": operators.project_layers(block, deformation, Layers(4, 2, 3), rays, _SHAPE),
         "back_project": operators.back_project(images, block, rays),
         "warp": operators.warp(block.values, deformation),
+        "locate": operators.locate(deformation.field_mm / 2, 3 * noise(4, 5, 6), to_field, 200 * noise(3, 41) - 100),
         "back_project_gradient": operators.back_project_gradient(block.values, images, to_pixel, 2),
         "smear": smeared,
     }
