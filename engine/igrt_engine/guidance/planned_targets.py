@@ -15,7 +15,7 @@ from igrt_engine.projection import Block, block_of
 from igrt_engine.registration.region import Region, prepare_region
 from igrt_engine.registration.shadow import tumour_in_lung
 from igrt_engine.registration.skeleton import Skeleton
-from igrt_engine.segmentation.enclosure import cranium_around, lies_in_bone
+from igrt_engine.segmentation.enclosure import Cranium, lies_in_bone
 from igrt_engine.segmentation.tissues import filled_in_slices
 
 _SHADOW_STEP_MM = 1.0
@@ -47,10 +47,6 @@ class PlannedTarget:
     def centroid_lps_mm(self) -> Array:
         return np.array(self.structure.centroid_lps_mm)
 
-    @property
-    def size_mm(self) -> float:
-        return self.structure.radius_mm
-
 
 @dataclass(frozen=True, eq=False)
 class Planner:
@@ -60,8 +56,8 @@ class Planner:
     skeleton: Skeleton
     guided: GuidedModel
 
-    def region(self, place_lps_mm: Array, chosen: MatchRegion | None = None) -> PreparedRegion:
-        region, tissues = prepare_region(self.ct, self.skeleton, place_lps_mm, chosen), self.skeleton.tissues
+    def region(self, place_lps_mm: Array, cranium: Cranium | None, chosen: MatchRegion | None = None) -> PreparedRegion:
+        region, tissues = prepare_region(self.ct, self.skeleton, place_lps_mm, cranium, chosen), self.skeleton.tissues
         bone = filled_in_slices(tissues.bone & (region.share.hu > 0.5))
         around = ndimage.gaussian_filter(ndimage.binary_dilation(bone, iterations=2).astype(np.float32), 0.5)
         rigid = on_cells(Volume(around * ~tissues.lungs, tissues.grid), self.guided.cube.grid.binned(2))
@@ -69,11 +65,11 @@ class Planner:
             region, self.guided.part_of_ct(region.coarse_bone, bone=True), self.skeleton.device.tensor(rigid)
         )
 
-    def target(self, structure: Structure, matched: PreparedRegion) -> PlannedTarget:
+    def target(self, structure: Structure, cranium: Cranium | None, matched: PreparedRegion) -> PlannedTarget:
         """A target in a bone that the couch does not align gets a match region of its own."""
         tissues, centroid = self.skeleton.tissues, np.array(structure.centroid_lps_mm)
-        if cranium_around(tissues, centroid) or lies_in_bone(tissues, centroid, structure.radius_mm):
-            carrier = matched if matched.region.carries(centroid) else self.region(centroid)
+        if cranium or lies_in_bone(tissues, centroid, structure.radius_mm):
+            carrier = matched if matched.region.carries(centroid) else self.region(centroid, cranium)
             return PlannedTarget(structure, False, carrier, None)
         shadow = self._shadow(structure)
         return PlannedTarget(structure, bool(shadow) or self._breathes(centroid), None, shadow)

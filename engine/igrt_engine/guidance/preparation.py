@@ -34,6 +34,7 @@ from igrt_engine.registration.pyramid import pyramid_of
 from igrt_engine.registration.skeleton import Skeleton, prepare_skeleton
 from igrt_engine.runtime.backend import ONE_JOB, Backend, open_backend, stepped_down
 from igrt_engine.runtime.gpu import first_line
+from igrt_engine.segmentation.enclosure import cranium_around
 
 
 @torch.no_grad()
@@ -83,13 +84,14 @@ def _planned(
     patient: Patient, skeleton: Skeleton, guided: GuidedModel, volume_model: VolumeModel, chosen: MatchRegion | None
 ) -> tuple[PreparedRegion, tuple[PlannedTarget, ...]]:
     planner = Planner(patient.ct, skeleton, guided)
-    place = patient.target.centroid_lps_mm if patient.target else patient.placement.isocentre_lps_mm
-    region = planner.region(np.array(place), chosen)
+    places = np.array([each.centroid_lps_mm for each in patient.targets] or [patient.placement.isocentre_lps_mm])
+    crania = [cranium_around(skeleton.tissues, place) for place in places]
+    region = planner.region(places[0], crania[0], chosen)
     if not volume_model.follows_tissue:
         return region, ()
     if patient.markers and not patient.targets:
         return region, (planner.at_isocentre(),)
-    return region, tuple(planner.target(each, region) for each in patient.targets)
+    return region, tuple(planner.target(each, cranium, region) for each, cranium in zip(patient.targets, crania))
 
 
 def _prepare_on(

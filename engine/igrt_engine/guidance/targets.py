@@ -58,7 +58,7 @@ def _target(
 def _on_bone(planned: PlannedTarget, match: RegionMatch) -> Finding:
     centroid = planned.centroid_lps_mm
     target = _target(planned, match.displacement(centroid), match.radius95_mm(centroid), Basis.BONE)
-    return Finding(target, planned.size_mm, match.to_planning)
+    return Finding(target, planned.structure.radius_mm, match.to_planning)
 
 
 def _inferred(patient: PreparedPatient, planned: PlannedTarget, today: Today) -> Finding:
@@ -69,7 +69,7 @@ def _inferred(patient: PreparedPatient, planned: PlannedTarget, today: Today) ->
         _target(
             planned, located.today_lps_mm[0], radius_mm, Basis.INFERRED, bool(planned.shadow or planned.carried_by)
         ),
-        planned.size_mm,
+        planned.structure.radius_mm,
     )
 
 
@@ -78,7 +78,10 @@ def _by_its_markers(patient: PreparedPatient, planned: PlannedTarget, today: Tod
     if markers is None:
         return None
     centroid, bones, exposure = planned.centroid_lps_mm, today.couch.displacement, today.couch.exposure
-    place, rim = bones(markers.carry(centroid)), centroid + planned.size_mm * np.vstack([np.eye(3), -np.eye(3)])
+    place, rim = (
+        bones(markers.carry(centroid)),
+        centroid + planned.structure.radius_mm * np.vstack([np.eye(3), -np.eye(3)]),
+    )
     radii_mm = np.array([markers.radius95_mm(centroid), max(map(markers.radius95_mm, rim))])
     if len(today.views) == 1:  # the markers say nothing of depth, which stays as it is inferred
         inferred = _inferred(patient, planned, today).target
@@ -90,7 +93,7 @@ def _by_its_markers(patient: PreparedPatient, planned: PlannedTarget, today: Tod
     to_planning = np.linalg.inv(affine(turn, place - turn @ centroid)) @ today.estimate.rigid.matrix
     carried_mm = np.linalg.norm(markers.used_lps_mm - centroid, axis=1).max()
     target = _target(planned, place, radius_mm, Basis.MARKERS)
-    return Finding(target, planned.size_mm, to_planning, float(carried_mm), float(edge_mm))
+    return Finding(target, planned.structure.radius_mm, to_planning, float(carried_mm), float(edge_mm))
 
 
 def _by_its_shadow(
@@ -116,7 +119,7 @@ def _by_its_shadow(
     scale, found = float(sighting.scale), expected + sighting.shift_mm.numpy()
     parts_mm = [
         criteria.floor_mm + criteria.standard_deviations * float(sighting.sd_mm),
-        criteria.shrinkage_share * abs(1 - scale) * planned.size_mm,
+        criteria.shrinkage_share * abs(1 - scale) * planned.structure.radius_mm,
         today.couch.exposure.geometry_radius95_mm or 0.0,
     ]
     if len(today.views) == 2:  # a breath between the two images moves the tumour, though not the bones

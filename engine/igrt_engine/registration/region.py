@@ -15,7 +15,7 @@ from igrt_engine.projection import Block, block_of, coarsened, resample
 from igrt_engine.projection.volumes import cropped_to
 from igrt_engine.registration.skeleton import Skeleton, bone_excess_hu, landmarks_of
 from igrt_engine.segmentation.contours import solid
-from igrt_engine.segmentation.enclosure import cranium_around
+from igrt_engine.segmentation.enclosure import Cranium
 from igrt_engine.segmentation.skeleton import TissueMaps
 
 REACH_MM = 30.0
@@ -46,14 +46,16 @@ class Region:
         return bool(np.linalg.norm(place_lps_mm - centre_lps_mm) < radius_mm)
 
 
-def prepare_region(ct: Volume, skeleton: Skeleton, place_lps_mm: Array, chosen: MatchRegion | None) -> Region:
-    """`place_lps_mm` is the target's centroid or, without one, the isocentre."""
+def prepare_region(
+    ct: Volume, skeleton: Skeleton, place_lps_mm: Array, cranium: Cranium | None, chosen: MatchRegion | None
+) -> Region:
+    """`place_lps_mm` is the target's centroid or, without one, the isocentre. `cranium` is the skull around it."""
     tissues = skeleton.tissues
     by_itself, at_isocentre = True, np.allclose(place_lps_mm, skeleton.placement.isocentre_lps_mm, atol=1)
     what = "isocentre" if at_isocentre else "target"
     if chosen is not None:  # it may span a joint, so it vouches for no target
         (description, share), carries = _chosen(tissues, chosen), (place_lps_mm, 0.0)
-    elif cranium := cranium_around(tissues, place_lps_mm):
+    elif cranium:
         carries = cranium.centre_lps_mm, cranium.radius_mm
         description, share = "the skull", tissues.still_bone * _ball(tissues.grid, *carries)
     else:

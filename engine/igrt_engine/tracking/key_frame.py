@@ -124,7 +124,7 @@ def _tumour(
     ribs, behind = guided.project_part(field_mm, part, bones), _behind(patient, result, part, tumour.in_sharp_ct)
     band = part.band(shadow_search.BAND_MM)
     layers = band_pass(torch.stack([alone, behind - ribs, ribs], 1), torch.ones_like(part.mask[0]), band)
-    shrinkage_mm = criteria.shrinkage_share * abs(1 - target.scale) * planned.size_mm
+    shrinkage_mm = criteria.shrinkage_share * abs(1 - target.scale) * planned.structure.radius_mm
     floor_mm = float(np.linalg.norm([criteria.floor_mm, shrinkage_mm, exposure.geometry_radius95_mm or 0.0]))
     return _model(target, tumour.radius_mm, floor_mm, result, part, band, views, layers)
 
