@@ -8,7 +8,7 @@ from typing import Any
 
 from igrt_app.controller.recording import Batches, FractionRecorder
 from igrt_engine.domain import Cause, Exposure, Guidance, MatchRegion, Refusal, Room
-from igrt_engine.domain.tracking import Fix
+from igrt_engine.domain.tracking import Event, Fix
 from igrt_engine.records import Purpose, Source
 from igrt_engine.records.frames import FrameFigures, ImageAllowance, as_result, keep_figures
 from igrt_engine.records.rows import FrameKind
@@ -25,13 +25,15 @@ class FrameRecorder:
         self._figures: Batches[FrameFigures] = Batches(partial(keep_figures, recorder.store, recorder.fraction.id))
         self._writes: deque[Future[Any]] = deque()
         self._allowance, self._refused = ImageAllowance(), False
+        self._events: set[Event] = set()  # of the last frame that was answered
         self._key_result: Guidance | None = None
 
     def keep(self, exposure: Exposure, answer: Fix | Refusal, key_result: Guidance | None, time_s: float) -> None:
-        """A fresh start, a slide, a cough and the first of a row of refusals are notable, and keep their images."""
+        """A fresh start, and the first frame of a slide, a cough or a row of refusals, keep their images."""
         self._key_result = key_result or self._key_result
-        notable = bool(answer.events) if isinstance(answer, Fix) else not self._refused
+        notable = bool(set(answer.events) - self._events) if isinstance(answer, Fix) else not self._refused
         self._refused = isinstance(answer, Refusal)
+        self._events = set(answer.events) if isinstance(answer, Fix) else self._events
         keeps = self._kind is FrameKind.FIGURES and self._recorder.store.keeps_images(Purpose.MONITOR)
         result = answer if isinstance(answer, Refusal) else self._key_result and as_result(answer, self._key_result)
         if result and keeps and self._allowance.admits(exposure, time_s, notable):

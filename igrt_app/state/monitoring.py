@@ -36,6 +36,7 @@ class HoldCause(Enum):
     UNCERTAIN = auto()
     DEPTH_UNMEASURED = auto()
     IRREGULAR = auto()
+    RESTARTING = auto()
     TARGET_LOST = auto()
     ANATOMY_CHANGED = auto()
     STOPPED = auto()
@@ -76,7 +77,7 @@ class MotionMonitor:
     _fixes: deque[Fix] = field(default_factory=lambda: deque(maxlen=_RECENT_FRAMES))
     _latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_FRAMES))
     _measured_s: float = -math.inf  # when the axis that has gone longest unseen was last measured
-    _moved_s: float = -math.inf  # by the frames' clock: the last slide, or what should hold still lying out of place
+    _moved_s: float = -math.inf  # by the frames' clock: the last slide or cough, or what should hold still out of place
     _now_s: float | None = None
     _watched_s: float = 0.0
     _permitted_s: float = 0.0
@@ -132,7 +133,7 @@ class MotionMonitor:
             self.samples.append(sample := _sample(answer, bones, exposed_s))
             self._fixes.append(answer)
             off_mm = max(sample.bone_mm or 0.0, 0.0 if self.gating else sample.target_mm or 0.0)
-            if Event.SLIDE in answer.events or not off_mm <= self.tolerance.hold_mm:
+            if {Event.SLIDE, Event.IRREGULAR} & set(answer.events) or not off_mm <= self.tolerance.hold_mm:
                 self._moved_s = answer.time_s
             hold = self._hold_if_out_of_place(sample, bones) or self._hold_if_unsure(answer)
             hold = hold or self._hold_if_unmeasured(now_s) or self._hold_if_leaving(answer, now_s - exposed_s)
@@ -186,6 +187,8 @@ class MotionMonitor:
             return BeamHold(HoldCause.IRREGULAR, "The patient has just moved.")
         if Event.IRREGULAR in fix.events:
             return BeamHold(HoldCause.IRREGULAR, "The target has left its usual path, as in a cough.")
+        if Event.RESTARTING in fix.events:
+            return BeamHold(HoldCause.RESTARTING, "Tracking is starting afresh from a whole result.")
         return None
 
     def _hold_if_unmeasured(self, now_s: float) -> BeamHold | None:

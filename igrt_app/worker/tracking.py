@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @lru_cache(1)
 def _tracker(patient: Patient, region: MatchRegion | None, markers: tuple[Marker, ...], run: str) -> "tracking.Tracker":
-    return tracking.Tracker(guidance.with_markers(prepared_patient(patient, region), markers))
+    return tracking.Tracker(guidance.with_markers(prepared_patient(patient, region), markers), live=True)
 
 
 @lru_cache(1)

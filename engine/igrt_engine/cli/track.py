@@ -166,7 +166,8 @@ def _summary(sequence: "XraySequence", answers: "Sequence[Fix | Refusal]") -> It
         yield f"The first refusal: {reason}"
     if not fixes:
         return
-    starts, slides, coughs = (sum(event in fix.events for fix in fixes) for event in Event)
+    counted = Event.STARTED, Event.SLIDE, Event.IRREGULAR
+    starts, slides, coughs = (sum(event in fix.events for fix in fixes) for event in counted)
     median_ms = np.median([fix.ms for fix in fixes])
     yield f"Fresh starts: {starts}. Slides: {slides}. Irregular frames: {coughs}."
     yield f"A frame took {median_ms:.0f} ms at the median."

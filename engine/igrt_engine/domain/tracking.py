@@ -12,6 +12,7 @@ class Event(StrEnum):
     STARTED = "started"  # a whole result was worked out, and tracking starts from it
     SLIDE = "slide"  # the bones jumped
     IRREGULAR = "irregular"  # a target left its usual path or speed, as in a cough
+    RESTARTING = "restarting"  # after a move, a whole result is being worked out and has yet to vouch for the frames
 
 
 @dataclass(frozen=True)

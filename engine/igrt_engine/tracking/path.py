@@ -9,13 +9,15 @@ whatever each frame shows, so pairs, alternating views and lone views all teach 
 radius grow for as long as one axis goes unseen.
 """
 
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
 import numpy as np
 
 from igrt_engine.geometry import Array
+from igrt_engine.tracking.coughs import CoughWatch
 from igrt_engine.tracking.criteria import TrackingCriteria
 from igrt_engine.tracking.kalman import Gaussian
 from igrt_engine.tracking.slides import Slide
@@ -25,9 +27,8 @@ _SLOPE_SD, _LOOP_SD = 0.4, 0.4  # before any frame, for each millimetre lengthwi
 _SHAPE_DRIFT = 0.01  # of both, in one second
 _LENGTHWISE_SD_MM = 30.0  # so that each frame alone decides z
 _SCATTER_MEMORY = 0.1  # the share that one frame has in the running scatter
+_SETTLED = 1.5  # the variance of a miss where the path is well known, as a multiple of the scatter
 _REMEMBERED_FRAMES = 64
-_JITTER_MM = 0.5  # of a step between two frames, which may be noise
-_SPEED_MEMORY_S = 120.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Path:
         spread = np.repeat([start_sd_mm, _SLOPE_SD, _LOOP_SD], 2)
         self._coefficients = Gaussian(np.zeros(6), np.diag(spread**2))
         self._scatter_mm2, self._last_mm = criteria.path_sd_mm**2, np.zeros(3)
-        self._fastest_mm_per_s = self._seen_s = 0.0
+        self._coughs = CoughWatch(criteria)
         self._past: deque[tuple[float, Array]] = deque(maxlen=_REMEMBERED_FRAMES)  # places about the origin
 
     @property
@@ -61,41 +62,33 @@ class Path:
         self._origin_mm = self._origin_mm + slide.shift_mm
         self._coefficients = self._coefficients.widened(np.pad(slide.unseen_mm2[:2, :2], (0, 4)))
 
-    def add(self, time_s: float, seen: Gaussian) -> OnPath:
+    def add(self, time_s: float, seen: Gaussian, imagers: Set[str]) -> OnPath:
         criteria, seen = self._criteria, Gaussian(seen.mean - self._origin_mm, seen.covariance)
-        seconds, last_mm = (time_s - self._past[-1][0], self._past[-1][1]) if self._past else (0.0, seen.mean)
+        seconds = time_s - self._past[-1][0] if self._past else 0.0
         drift = np.repeat([criteria.drift_sd_mm, _SHAPE_DRIFT, _SHAPE_DRIFT], 2) ** 2
         self._coefficients = self._coefficients.widened(np.diag(drift * seconds))
 
         # An oblique view shows z only together with the path, so z is settled first.
         z_mm = self._expected(time_s, seen.mean[2], self._scatter_mm2).given(seen).mean[2]
         expected = self._expected(time_s, z_mm, self._scatter_mm2)
-        rough = expected.given(seen)
-        off_mm = float(np.linalg.norm(rough.mean[:2] - expected.mean[:2]))
+        off_mm, surprise = math.dist(expected.given(seen).mean[:2], expected.mean[:2]), expected.surprise(seen)
+        # A miss along an axis that has long gone unseen is no surprise, and counts for less.
+        doubt = self._coughs.add(time_s, imagers, z_mm, min(off_mm, surprise * math.sqrt(_SETTLED * self._scatter_mm2)))
+        displaced_mm = doubt.begins * criteria.after_cough_sd_mm + doubt.has_moved * criteria.unseen_slide * off_mm
+        self._coefficients = self._coefficients.widened(np.diag([displaced_mm**2] * 2 + [0] * 4))
+
         # How far it is off the path where that shows, beyond the path's own doubt, it may be off where it does not.
-        unexplained_mm2 = off_mm**2 * max(0.0, 1 - 2 / max(expected.surprise(seen) ** 2, 1e-9))
-        too_fast = self._is_too_fast(step_mm := abs(z_mm - last_mm[2]), seconds)
-        scatter_mm2 = max(self._scatter_mm2, unexplained_mm2 / 2, too_fast * (criteria.unseen_cough * step_mm) ** 2)
-        joint = self._expected(time_s, z_mm, scatter_mm2).given(seen)
-        self._scatter_mm2 += _SCATTER_MEMORY * (max(criteria.path_sd_mm**2, unexplained_mm2 / 2) - self._scatter_mm2)
-        self._coefficients = Gaussian(joint.mean[3:], joint.covariance[3:, 3:])
+        unexplained_mm2 = off_mm**2 * max(0.0, 1 - 2 / max(surprise**2, 1e-9)) / 2
+        scatter_mm2 = max(self._scatter_mm2, unexplained_mm2)
+        joint = taught = self._expected(time_s, z_mm, scatter_mm2).given(seen)
+        if doubt.sd_mm**2 > scatter_mm2:
+            joint = self._expected(time_s, z_mm, doubt.sd_mm**2).given(seen)
+        if doubt.has_moved or not doubt.coughing:  # a cough teaches nothing of the breath
+            self._coefficients = Gaussian(taught.mean[3:], taught.covariance[3:, 3:])
+            self._scatter_mm2 += _SCATTER_MEMORY * (max(criteria.path_sd_mm**2, unexplained_mm2) - self._scatter_mm2)
         self._last_mm = joint.mean[:3]
         self._past.append((time_s, self._last_mm))
-
-        irregular = bool(too_fast or unexplained_mm2 > criteria.irregular_mm**2)
-        return OnPath(Gaussian(self._origin_mm + joint.mean[:3], joint.covariance[:3, :3]), irregular)
-
-    def _is_too_fast(self, step_mm: float, seconds: float) -> bool:
-        """For today's breath. The step also teaches what that is."""
-        criteria = self._criteria
-        slowest, fastest = criteria.fastest_mm_per_s
-        usual = (
-            criteria.faster_than_usual * self._fastest_mm_per_s if self._seen_s > criteria.usual_after_s else fastest
-        )
-        speed, limit = (step_mm - _JITTER_MM) / max(seconds, 1e-3), float(np.clip(usual, slowest, fastest))
-        self._seen_s += seconds
-        self._fastest_mm_per_s = max(self._fastest_mm_per_s * np.exp(-seconds / _SPEED_MEMORY_S), min(speed, limit))
-        return bool(speed > limit)
+        return OnPath(Gaussian(self._origin_mm + joint.mean[:3], joint.covariance[:3, :3]), doubt.coughing)
 
     def _expected(self, time_s: float, z_mm: float, scatter_mm2: float) -> Gaussian:
         """The place and the coefficients together, before the frame is looked at, linearised about this z."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -16,16 +17,15 @@ from igrt_engine.domain.tracking import Event, Fix
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Placement
 from igrt_engine.guidance import checks
-from igrt_engine.guidance.main_job import guide
 from igrt_engine.guidance.planned_targets import PreparedRegion
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.registration.pose import LEVER_MM
-from igrt_engine.runtime.backend import ONE_JOB
 from igrt_engine.tracking.bone_patch import find_bone
 from igrt_engine.tracking.criteria import DEFAULT_CRITERIA, TrackingCriteria
 from igrt_engine.tracking.kalman import Gaussian
-from igrt_engine.tracking.key_frame import KeyFrame, key_frame
+from igrt_engine.tracking.key_frame import KeyFrame
 from igrt_engine.tracking.path import Path
+from igrt_engine.tracking.restart import new_key_frame
 from igrt_engine.tracking.shadow import ShadowSighting, find_shadow
 from igrt_engine.tracking.slides import AT_KEY, Bones, Slide, followed_bones
 
@@ -35,6 +35,14 @@ class _Frame:
     exposure: Exposure
     time_s: float
     placement: Placement
+
+
+@dataclass(frozen=True, eq=False)
+class _Restart:
+    frame: _Frame
+    earlier_images: list[tuple[float, Radiograph]]  # if one of them is a lone view's partner
+    key: Future[KeyFrame | Refusal]
+    events: tuple[Event, ...]  # of the frames that are answered meanwhile
 
 
 @contextmanager
@@ -49,17 +57,25 @@ def _on_one_thread() -> Iterator[None]:
 
 
 class Tracker:
-    """Follows one patient through one sequence. Its memory does not grow with the number of frames."""
+    """Follows one patient through one sequence. Its memory does not grow with the number of frames.
 
-    def __init__(self, prepared: PreparedPatient, criteria: TrackingCriteria = DEFAULT_CRITERIA) -> None:
-        self._patient, self._criteria = prepared, criteria
+    A `live` tracker keeps no frame waiting for a restart, so its answers depend on how fast the computer is.
+    """
+
+    def __init__(
+        self, prepared: PreparedPatient, criteria: TrackingCriteria = DEFAULT_CRITERIA, *, live: bool = False
+    ) -> None:
+        self._patient, self._criteria, self._live = prepared, criteria, live
         self._key: KeyFrame | None = None
+        self._restart: _Restart | None = None
         self._bones: dict[PreparedRegion, Bones] = {}
         self._paths: dict[int, Path] = {}  # by the target's number
         self._last_images: list[tuple[float, Radiograph]] = []  # the newest, and the newest that crosses it
         self._answered_images: list[tuple[float, Radiograph]] = []  # likewise, of the frames that were not refused
         self._time_s = self._bones_s = self._tried_s = -math.inf  # of the last frame, bone match and key frame
         self._begun_s, self._slid = math.inf, False  # whether the bones have slid since a key frame was last tried
+        self._moved_s = -math.inf  # of the last slide, cough or loss of the bones
+        self._boneless: set[str] = set()  # the imagers whose last image did not show the bones
 
     @property
     def key_result(self) -> Guidance | None:
@@ -83,57 +99,80 @@ class Tracker:
         return replace(answer, timings_ms={"total": ms}) if isinstance(answer, Refusal) else replace(answer, ms=ms)
 
     def _answer(self, frame: _Frame) -> Fix | Refusal:
-        key, criteria, since_tried_s = self._key, self._criteria, frame.time_s - self._tried_s
-        fits = (
-            key and key.result.placement == frame.placement and all(map(key.was_taken_like, frame.exposure.radiographs))
-        )
-        if not (key and fits):
-            return self._started(frame) or self._matched(frame, Event.STARTED)
+        criteria, since_tried_s = self._criteria, frame.time_s - self._tried_s
+        if self._restart and not self._restart.key.done() and self._fits(frame):
+            return self._matched(frame, *self._restart.events)
+        if self._restart and not self._take_up(self._restart, frame) and self._fits(frame):
+            return self._matched(frame, Event.STARTED)
+        if not (self._key and self._fits(frame)):
+            return self._afresh(frame) or self._matched(frame, Event.STARTED)
         # After a move, one frame is answered at once, and the next is checked by a whole result.
-        crossed, may_retry = len(self._for_key(frame).radiographs) == 2, since_tried_s >= criteria.retry_s
+        may_retry, moved = since_tried_s >= criteria.retry_s, self._slid or self._far_from_key()
         patience_s = np.clip((self._tried_s - self._begun_s) / 2, criteria.retry_s, criteria.look_again_s)
-        unseen = since_tried_s >= patience_s and any(target.missing for target in key.result.targets)
-        if crossed and may_retry and (unseen or self._slid or self._far_from_key()):
-            return self._matched(frame) if self._started(frame) else self._matched(frame, Event.STARTED)
+        unseen = since_tried_s >= patience_s and any(target.missing for target in self._key.result.targets)
+        if may_retry and (unseen or moved) and self._is_crossed(frame):
+            # Where frames are sparse none queues, and a slide has been told already.
+            if self._live and not (self._slid and frame.time_s - self._time_s > criteria.sparse_s):
+                return self._matched(frame, *self._begin(frame, *[Event.RESTARTING] * moved, in_background=True).events)
+            return self._matched(frame) if self._afresh(frame) else self._matched(frame, Event.STARTED)
         answer = self._matched(frame)
         # A lone view would lose the depth that has been learned, so it starts afresh only for lost bones.
-        if isinstance(answer, Refusal) and may_retry and (crossed or frame.time_s - self._bones_s >= criteria.retry_s):
-            return self._started(frame) or self._matched(frame, Event.STARTED)
+        bones_lost = frame.time_s - self._bones_s >= criteria.retry_s
+        if isinstance(answer, Refusal) and may_retry and (bones_lost or self._is_crossed(frame)):
+            if not self._live:
+                return self._afresh(frame) or self._matched(frame, Event.STARTED)
+            self._begin(frame, Event.RESTARTING, in_background=True)
         return answer
 
-    def _started(self, frame: _Frame) -> Refusal | None:
-        """Makes this frame the key frame. If that fails, the last one stays."""
-        exposure, last, self._tried_s = self._for_key(frame), self._key, frame.time_s
-        result, self._slid = guide(self._patient, exposure), False
-        if isinstance(result, Refusal):
-            return result
-        with ONE_JOB:
-            key = key_frame(self._patient, exposure, result)
+    def _fits(self, frame: _Frame) -> bool:
+        key, images = self._key, frame.exposure.radiographs
+        return bool(key and key.result.placement == frame.placement and all(map(key.was_taken_like, images)))
+
+    def _is_crossed(self, frame: _Frame) -> bool:
+        return len(self._for_key(frame).radiographs) == 2
+
+    def _afresh(self, frame: _Frame) -> Refusal | None:
+        """Makes this frame the key frame, in line."""
+        return self._take_up(self._begin(frame, in_background=False), frame)
+
+    def _begin(self, frame: _Frame, *events: Event, in_background: bool) -> _Restart:
+        exposure, self._tried_s, self._slid = self._for_key(frame), frame.time_s, False
+        earlier = self._last_images if len(exposure.radiographs) > len(frame.exposure.radiographs) else []
+        self._restart = _Restart(frame, earlier, new_key_frame(self._patient, exposure, in_background), events)
+        return self._restart
+
+    def _take_up(self, restart: _Restart, now: _Frame) -> Refusal | None:
+        """Waits for the new key frame. If there is none, the last one stays."""
+        self._restart, last, region = None, self._key, self._patient.region
+        if isinstance(key := restart.key.result(), Refusal):
+            return key
         if last and (gone := last.shadows.keys() - key.shadows.keys()):
-            return _lost(result.targets[min(gone)], "a whole result does not find it either")
-        if last and last.result.placement == result.placement and len(exposure.radiographs) == 2:
-            centre, patch = self._patient.region.region.centre_lps_mm, last.bones[self._patient.region]
-            before = patch.displacement(self._bones[self._patient.region].axes.mean)(centre)
+            return _lost(key.result.targets[min(gone)], "a whole result does not find it either")
+        if last and last.result.placement == key.result.placement and len(key.exposure.radiographs) == 2:
+            centre = region.region.centre_lps_mm
+            before = last.bones[region].displacement(self._bones[region].axes.mean)(centre)
             for path in self._paths.values():
-                path.slide(Slide(key.bones[self._patient.region].at_key(centre) - before, np.zeros((3, 3))))
+                path.slide(Slide(key.bones[region].at_key(centre) - before, np.zeros((3, 3))))
         else:
-            self._paths, self._answered_images = {}, []
+            self._paths, self._answered_images = {}, restart.earlier_images
+        behind = not self._answered_images or self._answered_images[0][0] < restart.frame.time_s
         for number, model in key.shadows.items():
             if number not in self._paths:
-                sd_mm = result.targets[number].radius95_mm / self._criteria.standard_deviations
+                sd_mm = key.result.targets[number].radius95_mm / self._criteria.standard_deviations
                 self._paths[number] = Path(model.place_lps_mm, sd_mm, self._criteria)
-            self._paths[number].look_at(model.place_lps_mm)
-        self._key, self._bones, self._bones_s = key, dict.fromkeys(key.bones, AT_KEY), frame.time_s
-        if len(exposure.radiographs) > len(frame.exposure.radiographs):
-            self._answered_images = self._last_images
+            elif behind:
+                self._paths[number].look_at(model.place_lps_mm)
+        self._key, self._bones, self._bones_s = key, dict.fromkeys(key.bones, AT_KEY), restart.frame.time_s
+        if behind and now is not restart.frame:
+            self._matched(restart.frame)  # so that the paths learn what it showed
         return None
 
     def _for_key(self, frame: _Frame) -> Exposure:
-        """A lone view, with the other imager's last if that is recent."""
+        """A lone view, with the other imager's last if that is recent and the patient has not moved since."""
         images, breathes = frame.exposure.radiographs, any(each.breathes for each in self._patient.targets)
         within_s = self._criteria.partner_within_s if breathes else self._criteria.still_partner_within_s
         for at_s, other in self._last_images if len(images) == 1 else ():
-            recent = frame.time_s - at_s <= within_s and not change_of_set_up(other, images[0])
+            recent = at_s >= max(frame.time_s - within_s, self._moved_s) and not change_of_set_up(other, images[0])
             if recent and checks.crossed(other, images[0]) and other.couch_angle_deg == images[0].couch_angle_deg:
                 return replace(frame.exposure, radiographs=(other, *images))
         return frame.exposure
@@ -142,19 +181,23 @@ class Tracker:
     def _matched(self, frame: _Frame, *given: Event) -> Fix | Refusal:
         assert self._key
         key, criteria, images, events = self._key, self._criteria, frame.exposure.radiographs, list(given)
+        names = {image.imager.name for image in images}
         sightings = {each: find_bone(patch, images, self._bones[each].axes.mean) for each, patch in key.bones.items()}
         for sighting in sightings.values():
             found = (sighting.agreement > criteria.least_on_bone) & (sighting.contrast > criteria.least_bone_contrast)
             if not found.all():
-                name = images[int(found.argmin())].imager.name
+                if (name := images[int(found.argmin())].imager.name) not in self._boneless:
+                    self._moved_s = frame.time_s
+                self._boneless.add(name)
                 advice = "Check that imager, and whether the patient has moved."
                 return Refusal(Cause.LOST, f"The bones are not found in image {name}. {advice}")
+        self._boneless -= names
         for region, sighting in sightings.items():
             seconds = frame.time_s - self._bones_s
             self._bones[region], slide = followed_bones(self._bones[region], sighting, seconds, criteria)
             if slide and region is self._patient.region:
                 events.append(Event.SLIDE)
-                self._slid = True
+                self._slid, self._moved_s = True, frame.time_s
                 for path in self._paths.values():
                     path.slide(slide)
         self._bones_s = frame.time_s
@@ -170,10 +213,11 @@ class Tracker:
         placed = []
         for number, target in enumerate(key.result.targets):
             if number in seen:
-                on_path = self._paths[number].add(
-                    frame.time_s, Gaussian(seen[number].place_lps_mm, seen[number].covariance_mm2)
-                )
-                events += [Event.IRREGULAR] * on_path.irregular
+                place = Gaussian(seen[number].place_lps_mm, seen[number].covariance_mm2)
+                on_path = self._paths[number].add(frame.time_s, place, names)
+                if on_path.irregular:
+                    events.append(Event.IRREGULAR)
+                    self._moved_s = frame.time_s
                 floor_mm = math.hypot(key.shadows[number].floor_mm, seen[number].gap_mm)
                 placed.append(self._placed(target, on_path.place, floor_mm))
             else:

@@ -40,6 +40,14 @@ def test_one_imager_never_lifts_a_hold_for_a_move():
     assert show(monitor, 1.7, 0.2, still=True, depth_age_s=0.5) is HoldCause.DEPTH_UNMEASURED
 
 
+def test_after_a_cough_the_beam_waits_for_the_other_imager():
+    monitor = MotionMonitor(STANDARD)
+    assert show(monitor, 0.2, depth_age_s=0.2) is None
+    assert show(monitor, 0.4, depth_age_s=0.4, events=(Event.IRREGULAR,)) is HoldCause.IRREGULAR
+    assert show(monitor, 0.6, depth_age_s=0.6) is HoldCause.DEPTH_UNMEASURED
+    assert show(monitor, 0.8, depth_age_s=0.2) is None
+
+
 def test_each_axis_must_have_been_seen_within_the_tables_image_age():
     monitor = MotionMonitor(replace(STANDARD, image_age_s=20))
     assert show(monitor, 0, still=True, depth_age_s=math.inf) is HoldCause.DEPTH_UNMEASURED
@@ -53,7 +61,8 @@ def test_each_axis_must_have_been_seen_within_the_tables_image_age():
     assert monitor.hold.cause is HoldCause.LATE  # a target that breathes has moved on by then
 
 
-def test_a_cough_or_unsure_bones_hold_the_beam():
+def test_a_cough_a_restart_or_unsure_bones_hold_the_beam():
+    assert show(MotionMonitor(STANDARD), 0, events=(Event.RESTARTING,)) is HoldCause.RESTARTING
     assert show(MotionMonitor(STANDARD), 0, events=(Event.IRREGULAR,)) is HoldCause.IRREGULAR
     assert show(MotionMonitor(STANDARD), 0, couch_radius95_mm=5.5) is HoldCause.UNCERTAIN
 

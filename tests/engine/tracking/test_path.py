@@ -18,6 +18,8 @@ from igrt_engine.tracking.kalman import Gaussian
 from igrt_engine.tracking.path import Path
 from tests.app.console.standin import ball_patient, result_for
 
+BOTH, ONE = {"A", "B"}, {"A"}
+
 
 def breath(time_s, period_s=4.0):
     return np.sin(np.pi * time_s / period_s) ** 4
@@ -34,7 +36,7 @@ def test_depth_is_learned_with_its_hysteresis(across_mm, ahead_mm, lag_s, beam):
     path = Path(np.zeros(3), 1.0, DEFAULT_CRITERIA)
     for time_s in np.arange(0, 14, 0.25):
         place = np.array([across_mm * breath(time_s), ahead_mm * breath(time_s - lag_s), -15 * breath(time_s)])
-        found = path.add(time_s, seen(place, beam if time_s > 9 else None))
+        found = path.add(time_s, seen(place, beam if time_s > 9 else None), BOTH)
         assert np.linalg.norm(found.place.mean - place) < 0.8 and not found.irregular
 
 
@@ -42,10 +44,41 @@ def test_leaving_the_path_is_irregular_and_widens_the_depth():
     usual, strayed = (Path(np.zeros(3), 1.0, DEFAULT_CRITERIA) for _ in range(2))
     for time_s in np.arange(0, 8, 0.25):
         for path in (usual, strayed):
-            path.add(time_s, seen(np.array([0, 0, -15 * breath(time_s)])))
-    on, off = usual.add(8, seen(np.zeros(3), (0, 1, 0))), strayed.add(8, seen(np.array([5.0, 0, 0]), (0, 1, 0)))
+            path.add(time_s, seen(np.array([0, 0, -15 * breath(time_s)])), BOTH)
+    on, off = (path.add(8, seen(np.array([x, 0, 0]), (0, 1, 0)), ONE) for path, x in ((usual, 0), (strayed, 5.0)))
     assert off.irregular and not on.irregular
     assert off.place.covariance[1, 1] > 9 * on.place.covariance[1, 1]
+
+
+def followed(off_mm, rate_hz, views, seconds=14):
+    """Each frame's time, answer, and error over radius. Pairs come first, and B sees the target 0.8 mm higher."""
+    path, noise = Path(np.zeros(3), 1.0, DEFAULT_CRITERIA), np.random.default_rng(0)
+    for number, time_s in enumerate(np.arange(0, seconds, 1 / rate_hz)):
+        place = np.array([2, -3, -12]) * breath(time_s) + off_mm(time_s)
+        view = views[number % len(views)] if time_s >= 10 else "AB"
+        beam, higher_mm = {"A": ((0, 1, 0), -0.4), "B": ((1, 0, 0), 0.4), "AB": (None, 0)}[view]
+        found = path.add(time_s, seen(place + noise.normal([0, 0, higher_mm], 0.1), beam), set(view))
+        radius_mm = 0.5 + 2 * found.place.covariance.trace() ** 0.5
+        yield time_s, found, np.linalg.norm(found.place.mean - place) / radius_mm
+
+
+@pytest.mark.parametrize("rate_hz", [5, 15])
+@pytest.mark.parametrize("views", [["AB"], ["A"], ["A", "B"]], ids=["pairs", "one", "in turn"])
+@pytest.mark.parametrize("peak_mm", [(0, 9, 6), (3, -6, 0), (-4, 14, -10)])
+def test_a_cough_is_noticed_within_two_frames_and_its_depth_is_owned_up_to(rate_hz, views, peak_mm):
+    def cough_mm(time_s):
+        return np.multiply(peak_mm, np.sin(np.interp(time_s, [11.75, 11.95, 12.6], [0, np.pi / 2, np.pi])) ** 2)
+
+    frames = list(followed(cough_mm, rate_hz, views, seconds=16))
+    flagged_s = [time_s for time_s, found, _ in frames if found.irregular]
+    assert 11.75 < flagged_s[0] < 11.81 + 1 / rate_hz and 12.6 < flagged_s[-1] < 13.8
+    assert all(share < 1 for time_s, _, share in frames if not 11.75 < time_s < flagged_s[0])
+    assert frames[-1][1].place.covariance.trace() < 2
+
+
+def test_a_target_that_stays_off_its_path_gets_a_new_one_whose_depth_stays_in_doubt():
+    *_, (_, found, share) = frames = list(followed(lambda time_s: np.multiply([4, 6, 0], time_s > 11), 10, ["A"], 16))
+    assert frames[111][1].irregular and not found.irregular and share < 1
 
 
 def fixes(times_s, depth_mm=16):

@@ -3,6 +3,7 @@
 import copy
 import math
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +14,7 @@ from igrt_engine import Fix, Move, Refusal, Tracker, track
 from igrt_engine.domain import Basis, Cause
 from igrt_engine.domain.tracking import Event
 from igrt_engine.errors import InputError
+from igrt_engine.runtime.backend import ONE_JOB
 from igrt_engine.simulation import Fault
 from igrt_engine.tracking.bone_patch import find_bone
 from igrt_engine.tracking.key_frame import key_frame
@@ -21,6 +23,7 @@ from tests.engine.markers import test_guidance as seeded
 from tests.engine.scenes import changed, exposed, prepared
 
 LYING, STEP_S, DEPTHS_MM = Move(2, -1, 1, 0.5, 0, 0.5), 0.5, (0, 2, 6, 10, 12, 10, 6, 2)
+SLID = replace(LYING, lateral_mm=5.5, vertical_mm=2.5)  # 3.8 mm, nearly along the first imager's beam
 BOTH = (0, 1)
 _noise = np.random.default_rng(0)
 
@@ -82,14 +85,13 @@ def test_alternating_views_start_tracking_and_keep_the_depth_measured():
 
 
 def test_a_slide_is_noticed_at_once_and_a_lone_view_owns_up_to_its_depth(tracker):
-    slid = replace(LYING, lateral_mm=5.5, vertical_mm=2.5)  # 3.8 mm, nearly along the first imager's beam
-    fix, error_mm = follow(tracker, 16, (0,), slid)
+    fix, error_mm = follow(tracker, 16, (0,), SLID)
     assert Event.SLIDE in fix.events and 3 < error_mm < fix.target.radius95_mm
-    assert math.dist(fix.couch.shift_mm, slid.inverse().shift_mm) < fix.couch_radius95_mm
-    fix, error_mm = follow(tracker, 24, (1,), slid)
-    assert error_mm < 1.5 and math.dist(fix.couch.shift_mm, slid.inverse().shift_mm) < 1
-    fix, _ = follow(tracker, 32, (0,), slid)
-    assert math.dist(fix.couch.shift_mm, slid.inverse().shift_mm) < 1  # the first view alone does not unlearn it
+    assert math.dist(fix.couch.shift_mm, SLID.inverse().shift_mm) < fix.couch_radius95_mm
+    fix, error_mm = follow(tracker, 24, (1,), SLID)
+    assert error_mm < 1.5 and math.dist(fix.couch.shift_mm, SLID.inverse().shift_mm) < 1
+    fix, _ = follow(tracker, 32, (0,), SLID)
+    assert math.dist(fix.couch.shift_mm, SLID.inverse().shift_mm) < 1  # the first view alone does not unlearn it
 
 
 def test_a_slide_by_a_vertebra_starts_afresh(tracker):
@@ -97,6 +99,37 @@ def test_a_slide_by_a_vertebra_starts_afresh(tracker):
     fix, error_mm = follow(tracker, 16, BOTH, slid)
     assert Event.STARTED in fix.events and error_mm < 1
     assert math.dist(fix.couch.shift_mm, slid.inverse().shift_mm) < 0.7
+
+
+@contextmanager
+def restart_held_up(tracker):
+    """For as long as another job has the engine."""
+    tracker._live = True
+    with ONE_JOB:
+        yield
+    tracker._restart.key.result()
+
+
+def test_live_frames_are_refused_at_once_while_lost_bones_are_looked_for(tracker):
+    slid = replace(LYING, longitudinal_mm=22)
+    with restart_held_up(tracker):
+        assert {follow(tracker, number, BOTH, slid, breathing_mm=0)[0].cause for number in (16, 17)} == {Cause.LOST}
+    fix, error_mm = follow(tracker, 18, (1,), slid, breathing_mm=0)
+    assert Event.STARTED in fix.events and error_mm < 1 and fix.depth_age_s == 2 * STEP_S
+
+
+def test_live_frames_after_a_slide_are_followed_and_marked_until_a_whole_result_vouches(tracker):
+    with restart_held_up(tracker):
+        fixes, errors_mm = zip(*(follow(tracker, number, BOTH, SLID, breathing_mm=0) for number in (16, 17, 18)))
+    assert [fix.events for fix in fixes] == [(Event.SLIDE,), (Event.RESTARTING,), (Event.RESTARTING,)]
+    fix, error_mm = follow(tracker, 19, BOTH, SLID, breathing_mm=0)
+    assert fix.events == (Event.STARTED,) and max(error_mm, *errors_mm) < 1
+
+
+def test_a_view_from_before_a_slide_is_no_partner_for_one_after_it(tracker):
+    fixes = [tracker.follow(frame(0, (0,), SLID)[0], 15 * STEP_S + later_s) for later_s in (0.4, 0.8)]
+    assert Event.STARTED not in fixes[1].events
+    assert math.dist(fixes[1].couch.shift_mm, SLID.inverse().shift_mm) < fixes[1].couch_radius95_mm
 
 
 def test_a_roll_is_measured_by_the_second_frame(tracker):
