@@ -13,10 +13,10 @@ from igrt_engine.models.weights import Card, Weights
 from igrt_engine.models.xtransct import XTransCT, XTransCTConfig
 
 
-def untrained(card: Card) -> nn.Module:
+def untrained(card: Card, guided: type[GuidedNetwork] = GuidedNetwork) -> nn.Module:
     try:
         if card.model == GUIDED:
-            return GuidedNetwork(GuidedConfig(**card.config))
+            return guided(GuidedConfig(**card.config))
         if card.model == XTRANSCT:
             return XTransCT(XTransCTConfig(**card.config))
         if card.model in PRESETS:
@@ -26,9 +26,9 @@ def untrained(card: Card) -> nn.Module:
     raise InputError(f"these weights are for a model named {card.model!r}, which this release does not have")
 
 
-def plain_network(weights: Weights) -> nn.Module:
+def plain_network(weights: Weights, guided: type[GuidedNetwork] = GuidedNetwork) -> nn.Module:
     """Float32, as it was trained. It takes float32 tensors and gives a tuple of them."""
-    network = untrained(weights.card)
+    network = untrained(weights.card, guided)
     try:
         network.load_state_dict(weights.tensors)
     except RuntimeError as error:
@@ -36,9 +36,9 @@ def plain_network(weights: Weights) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-def fast_network(weights: Weights, precision: torch.dtype) -> nn.Module:
+def fast_network(weights: Weights, precision: torch.dtype, guided: type[GuidedNetwork] = GuidedNetwork) -> nn.Module:
     """The same function with batch norms folded away. Networks keep their geometry in float32 at any precision."""
-    network = plain_network(weights)
+    network = plain_network(weights, guided)
     for module in list(network.modules()):
         if isinstance(module, nn.Sequential) and len(module) > 1 and isinstance(module[0], nn.Conv2d | nn.Conv3d):
             convolution, norm = module[0], module[1]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from igrt_engine.models.transunet import TransUNet, channels_last, convolution
 from igrt_engine.projection.reference import read_projected
+from igrt_engine.projection.separable import doubled
 
 QUERIES = 32  # a side; the field has twice as many cells
 _IMAGE_CHANNELS, _STATE_CHANNELS, _GRADIENT_CHANNELS = 6, 4, 6  # as `deformation.network_inputs` makes them
@@ -62,20 +62,24 @@ class GuidedNetwork(nn.Module):
         gradients [batch, view, 6, 32³] say which way each view would move it; axes [batch, view, 3, 3] are each view's
         ahead, right and up; to_features [batch, view, 3, 4] projects a query's index onto a 64² feature map.
         """
-        precision, views = self.head.weight.dtype, images.shape[:2]
-        ahead, right, up = axes.to(precision).unbind(2)
+        precision = self.head.weight.dtype
+        ahead = axes[:, :, 0].flatten(0, 1).to(precision)
         maps = self.image_stem(channels_last(images.flatten(0, 1).to(precision)))
-        maps = self.image_head(self.image_net(maps + self.direction(ahead).flatten(0, 1)[..., None, None]))
+        maps = self.image_head(self.image_net(maps + self.direction(ahead)[..., None, None]))
+        state = torch.cat([density.clamp(max=1.6), field_mm / 8], 1)
+        answers = self.head(self.query_net(self.queries(maps, state, gradients, axes, to_features)))
+        smooth, log_error, blocks = answers.split(_OUTPUTS, 1)
+        blocks = blocks.unflatten(1, (3, 2, 2, 2)).permute(0, 1, 5, 2, 6, 3, 7, 4).reshape(field_mm.shape)
+        return doubled(smooth.float().contiguous()).add(blocks, alpha=0.2), (0.3 * log_error.float().contiguous()).exp()
+
+    def queries(self, maps: Tensor, state: Tensor, gradients: Tensor, axes: Tensor, to_features: Tensor) -> Tensor:
+        """[batch, width, 32³]: what each query makes of the estimate, and of each view's maps where it projects."""
+        precision = maps.dtype
         read = read_projected(maps.float().contiguous(), to_features.flatten(0, 1), (QUERIES,) * 3)
-        features, across, along = read.to(precision).unflatten(0, views).split(self.read_channels, 2)
+        features, across, along = read.to(precision).unflatten(0, axes.shape[:2]).split(self.read_channels, 2)
         # Learned in-plane shifts for each view, lifted into the patient's frame.
-        right, up = (axis[:, :, None, :, None, None, None] for axis in (right, up))
+        _, right, up = axes.to(precision)[:, :, :, None, :, None, None, None].unbind(2)
         lifted = (across[:, :, :, None] * right + along[:, :, :, None] * up).sum(1).flatten(1, 2)
         gradients = gradients.to(precision)
-        state = torch.cat([density.clamp(max=1.6), field_mm / 8], 1).to(precision)
         pooled = [features.amax(1), features.mean(1), lifted, gradients.mean(1), gradients.amax(1) - gradients.amin(1)]
-        queries = channels_last(torch.cat([self.anatomy(state).contiguous(), *pooled], 1))
-        smooth, log_error, blocks = self.head(self.query_net(self.query_stem(queries))).split(_OUTPUTS, 1)
-        blocks = blocks.unflatten(1, (3, 2, 2, 2)).permute(0, 1, 5, 2, 6, 3, 7, 4).reshape(field_mm.shape)
-        smooth = F.interpolate(smooth.float().contiguous(), scale_factor=2.0, mode="trilinear")
-        return smooth.add(blocks.float(), alpha=0.2), (0.3 * log_error.float().contiguous()).exp()
+        return self.query_stem(channels_last(torch.cat([self.anatomy(state.to(precision)).contiguous(), *pooled], 1)))

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from igrt_engine.errors import BackendError
 from igrt_engine.models.build import fast_network
-from igrt_engine.models.names import weights_path
+from igrt_engine.models.guided import GuidedNetwork
+from igrt_engine.models.guided_cpu import GuidedNetworkOnCpu
+from igrt_engine.models.names import GUIDED, weights_path
+from igrt_engine.models.quantised import quantised
 from igrt_engine.models.weights import Weights, read_weights
 from igrt_engine.projection import Operators, reference
 from igrt_engine.projection.cpu import kernels
@@ -24,6 +27,7 @@ from igrt_engine.runtime.gpu import first_line, gpu_place, has_gpu
 from igrt_engine.runtime.graphs import Graphs, P, R
 
 Network: TypeAlias = Callable[..., tuple[Tensor, ...]]  # each model has inputs and outputs of its own
+_Builds: TypeAlias = dict[str, Callable[[], nn.Module]]
 PLAIN_CUDA = "plain-cuda"  # torch's own operations, with no kernel of ours
 FASTEST_FIRST = ("tensorrt", "cuda", PLAIN_CUDA, "cpu")
 CPU = torch.device("cpu")
@@ -116,25 +120,31 @@ def _open(path: Path, _modified: int, name: str) -> Backend:
     raise BackendError(f"the {name} back end cannot run: {passed_over[-1]}")
 
 
-def _on_torch(name: str, where: str, device: Device, weights: Weights, precisions: list[torch.dtype]) -> Backend:
-    """The first of the precisions that is accurate enough."""
-    precision, *wider = precisions
-    what = f"{str(precision).removeprefix('torch.')} on {where}"
-    network = partial(device.run, fast_network(weights, precision).to(device.place))
+def _on_torch(name: str, where: str, device: Device, weights: Weights, builds: _Builds) -> Backend:
+    """The first of the network's builds that runs and is accurate enough. Each is named for its arithmetic."""
+    (arithmetic, build), *others = builds.items()
+    what = f"{arithmetic} on {where}"
     try:
-        weights.require_faithful(network, device.place, what)
-    except BackendError:
-        if not wider:
+        weights.require_faithful(network := partial(device.run, build().to(device.place)), device.place, what)
+    except (BackendError, RuntimeError):
+        if not others:
             raise
-        return _on_torch(name, where, device, weights, wider)
+        return _on_torch(name, where, device, weights, dict(others))
     return Backend(name, what, device, weights, network)
 
 
 def _on_cpu(weights: Weights) -> Backend:
-    native = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-    return _on_torch(
-        "cpu", "the CPU", Device(), weights, [torch.bfloat16, torch.float32] if native else [torch.float32]
-    )
+    onednn = torch.backends.mkldnn.is_available()
+    precisions = ("bfloat16", "float32") if onednn and torch.cpu._is_avx512_bf16_supported() else ("float32",)
+    builds = _in_each(precisions, weights, GuidedNetworkOnCpu)
+    if onednn and torch.cpu._is_avx2_supported() and weights.card.model == GUIDED:
+        unrounded = builds[precisions[0]]
+        builds = {f"int8 and {precisions[0]}": lambda: quantised(unrounded(), weights.probe), **builds}
+    return _on_torch("cpu", "the CPU", Device(), weights, builds)
+
+
+def _in_each(precisions: tuple[str, ...], weights: Weights, *kind: type[GuidedNetwork]) -> _Builds:
+    return {each: partial(fast_network, weights, getattr(torch, each), *kind) for each in precisions}
 
 
 def open_device(name: str = "auto") -> Device:
@@ -167,7 +177,8 @@ def _why_no_kernels(place: torch.device) -> str:
 
 
 def _on_cuda(name: str, device: Device, weights: Weights) -> Backend:
-    return _on_torch(name, torch.cuda.get_device_name(device.place), device, weights, [torch.float16, torch.float32])
+    where = torch.cuda.get_device_name(device.place)
+    return _on_torch(name, where, device, weights, _in_each(("float16", "float32"), weights))
 
 
 def _on_tensorrt(weights: Weights) -> Backend:

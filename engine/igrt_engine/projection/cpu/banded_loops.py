@@ -22,7 +22,7 @@ def bands_of(matrix: Array, tile: int) -> Array:
 
 
 @inlined
-def _tile(left: Array, right: Array, row: int, column: int, band: Any, out: Array) -> None:
+def product_tile(left: Array, right: Array, row: int, column: int, band: Any, out: Array) -> None:
     """TILE rows and WIDTH columns of left @ right. Rows past the end repeat the last one."""
     end = len(out) - 1
     r0, r1, r2, r3 = row, min(row + 1, end), min(row + 2, end), min(row + 3, end)
@@ -51,9 +51,9 @@ def both_ways(images: Array, down: Array, down_bands: Array, across: Array, acro
         first, last = tile * TILE, min(tile * TILE + TILE, len(down))
         between = np.empty((last - first, images.shape[2]), np.float32)
         for column in range(0, images.shape[2], WIDTH):
-            _tile(down[first:last], images[image], 0, column, down_bands[tile], between)
+            product_tile(down[first:last], images[image], 0, column, down_bands[tile], between)
         for column in range(0, out.shape[2], WIDTH):
-            _tile(between, across, 0, column, across_bands[column // WIDTH], out[image, first:last])
+            product_tile(between, across, 0, column, across_bands[column // WIDTH], out[image, first:last])
 
 
 @threaded
@@ -64,4 +64,4 @@ def downward(images: Array, down: Array, down_bands: Array, out: Array) -> None:
         image, first = job // strips, job % strips * _STRIP
         for tile in range(len(down_bands)):
             for column in range(first, min(first + _STRIP, out.shape[2]), WIDTH):
-                _tile(down, images[image], tile * TILE, column, down_bands[tile], out[image])
+                product_tile(down, images[image], tile * TILE, column, down_bands[tile], out[image])

@@ -25,9 +25,9 @@ threaded = njit(cache=True, nogil=True, parallel=True, error_model="numpy")
 _one_at_a_time = threading.Lock()  # numba's fallback thread pool aborts the process if two threads enter it
 
 
-def run(loop: Any, *arguments: Any) -> None:
+def run(loop: Any, *arguments: Any) -> Any:
     with _one_at_a_time:
-        loop(*arguments)
+        return loop(*arguments)
 
 
 def check_shape(shape: tuple[int, ...], thinnest: int = 2) -> None:

@@ -109,40 +109,58 @@ def total(_: Any, values: Any) -> Any:
     return types.float32(LANES), generate
 
 
+def _is_row(row: Any, *elements: Any) -> bool:
+    return any(row == each[::1] for each in elements)
+
+
 @intrinsic
 def store(_: Any, row: Any, start: Any, values: Any) -> Any:
-    """row[start : start + WIDTH] = values, as far as the contiguous float32 row goes."""
+    """row[start : start + WIDTH] = values, as far as the contiguous row goes.
+
+    A row is float32, or uint16 for bfloat16's bits, or uint8 for values from 0 to 255, which are cut to whole numbers.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, args[0])
+        array, values = context.make_array(row)(context, builder, args[0]), args[2]
+        kind = ir.VectorType(context.get_data_type(row.dtype), WIDTH)
+        if row.dtype == types.uint8:
+            values = builder.trunc(builder.fptosi(values, _INDICES), kind)
+        elif row.dtype == types.uint16:
+            rounded = builder.add(builder.bitcast(values, _INDICES), _INDICES([1 << 15] * WIDTH))
+            values = builder.trunc(builder.lshr(rounded, _INDICES([16] * WIDTH)), kind)
         left, first = builder.sub(array.nitems, args[1]), builder.gep(array.data, [args[1]])
         with builder.if_else(builder.icmp_signed(">=", left, left.type(WIDTH)), likely=True) as (whole, part):
             with whole:
-                builder.store(args[2], builder.bitcast(first, _FLOATS.as_pointer()), align=4)
+                builder.store(values, builder.bitcast(first, kind.as_pointer()), align=1)
             with part, cgutils.for_range(builder, left) as loop:
-                builder.store(builder.extract_element(args[2], loop.index), builder.gep(first, [loop.index]))
+                builder.store(builder.extract_element(values, loop.index), builder.gep(first, [loop.index]))
         return context.get_dummy_value()
 
-    return (types.void(row, types.intp, LANES), generate) if row == types.float32[::1] else None
+    known = _is_row(row, types.float32, types.uint16, types.uint8)
+    return (types.void(row, types.intp, LANES), generate) if known else None
 
 
 @intrinsic
 def load(_: Any, row: Any, start: Any) -> Any:
-    """row[start : start + WIDTH] of a contiguous float32 row. Lanes past its end are zero."""
+    """row[start : start + WIDTH] of a contiguous row of float32, or of bfloat16's bits. Lanes past its end are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, args[0])
+        array = context.make_array(row)(context, builder, args[0])
+        kind = ir.VectorType(context.get_data_type(row.dtype), WIDTH)
         left, first = builder.sub(array.nitems, args[1]), builder.gep(array.data, [args[1]])
-        values = cgutils.alloca_once_value(builder, _FLOATS([0.0] * WIDTH))
+        values = cgutils.alloca_once_value(builder, kind(None))
         with builder.if_else(builder.icmp_signed(">=", left, left.type(WIDTH)), likely=True) as (whole, part):
             with whole:
-                builder.store(builder.load(builder.bitcast(first, _FLOATS.as_pointer()), align=4), values)
+                builder.store(builder.load(builder.bitcast(first, kind.as_pointer()), align=2), values)
             with part, cgutils.for_range(builder, left) as loop:
                 one = builder.load(builder.gep(first, [loop.index]))
                 builder.store(builder.insert_element(builder.load(values), one, loop.index), values)
-        return builder.load(values)
+        if row.dtype == types.float32:
+            return builder.load(values)
+        bits = builder.shl(builder.zext(builder.load(values), _INDICES), _INDICES([16] * WIDTH))
+        return builder.bitcast(bits, _FLOATS)
 
-    return (LANES(row, types.intp), generate) if row == types.float32[::1] else None
+    return (LANES(row, types.intp), generate) if _is_row(row, types.float32, types.uint16) else None
 
 
 @intrinsic
