@@ -10,7 +10,7 @@ from igrt_app.controller.recording import Batches, FractionRecorder
 from igrt_engine.domain import Cause, Exposure, Guidance, MatchRegion, Refusal, Room
 from igrt_engine.domain.tracking import Event, Fix
 from igrt_engine.records import Purpose, Source
-from igrt_engine.records.frames import FrameFigures, ImageAllowance, as_result, keep_figures
+from igrt_engine.records.frames import FrameFigures, as_result, keep_figures
 from igrt_engine.records.rows import FrameKind
 
 _SKIPPED = Refusal(Cause.UNCERTAIN, "Not analysed, since a newer frame had arrived.")
@@ -24,7 +24,7 @@ class FrameRecorder:
         self._recorder, self._room, self._source, self._region, self._kind = recorder, room, source, region, kind
         self._figures: Batches[FrameFigures] = Batches(partial(keep_figures, recorder.store, recorder.fraction.id))
         self._writes: deque[Future[Any]] = deque()
-        self._allowance, self._refused = ImageAllowance(), False
+        self._refused = False
         self._events: set[Event] = set()  # of the last frame that was answered
         self._key_result: Guidance | None = None
 
@@ -36,7 +36,7 @@ class FrameRecorder:
         self._events = set(answer.events) if isinstance(answer, Fix) else self._events
         keeps = self._kind is FrameKind.FIGURES and self._recorder.store.keeps_images(Purpose.MONITOR)
         result = answer if isinstance(answer, Refusal) else self._key_result and as_result(answer, self._key_result)
-        if result and keeps and self._allowance.admits(exposure, time_s, notable):
+        if result and keeps and self._recorder.allowance.admits(exposure, time_s, notable):
             given = exposure, result, self._room, self._source, self._region, Purpose.MONITOR
             self._writes.append(self._recorder.record(*given, model=FrameKind.TRACKED))
         else:

@@ -2,18 +2,21 @@
 
 import math
 import secrets
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import count
 
 from igrt_app.controller.frame_recording import FrameRecorder
 from igrt_app.controller.imaging import AnalysedPair, Imaging
 from igrt_app.worker.jobs import Job
 from igrt_app.worker.tracking import AimAtTheMean, FollowFrame, SimulateFrame
-from igrt_engine.acquisition import Acquired, AcquisitionError, SourceStatus
-from igrt_engine.domain import Guidance, Refusal
+from igrt_engine.acquisition import Acquired, AcquisitionError, Cancelled, ImageSource, SourceStatus
+from igrt_engine.domain import Exposure, Guidance, Refusal
 from igrt_engine.domain.tracking import Event, Fix
 from igrt_engine.records import Purpose, Source
 from igrt_engine.records.rows import FrameKind
@@ -23,6 +26,7 @@ FRAME_S = 1 / 15  # of the simulator, for a target that breathes
 BREATH_S = 5.0  # of the simulated patient
 LEAST_BREATHS, STILL_FOR_S, LONGEST_S = 2, 8.0, 25.0  # for a mean: so many breaths, or so long if nothing moves
 _LOOK_EVERY_S = 0.5  # at whether the frames so far give a mean
+_ENOUGH = "That is enough for the mean. Stop the imager."
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +34,11 @@ class AnalysedFrame:
     answer: Fix | Refusal
     acquired: Acquired  # as it came
     shown: Acquired  # with the console's exclusion regions
+    time_s: float  # by the frames' own clock
     exposed_s: float  # when it reached this computer
     arrived_s: float  # and when its answer reached this process
     source: Source
+    advice: str = ""  # to the therapist, in place of the usual words
 
 
 def monitor(imaging: Imaging, simulated_frame_s: float, on_frame: Callable[[AnalysedFrame], None], job: Job) -> None:
@@ -44,32 +50,18 @@ def monitor(imaging: Imaging, simulated_frame_s: float, on_frame: Callable[[Anal
 def set_up_over_breaths(
     imaging: Imaging, purpose: Purpose, on_frame: Callable[[AnalysedFrame], None], job: Job
 ) -> AnalysedPair:
-    """The whole result of the pair that lies nearest to the mean, with each tracked target at its own mean."""
-    fixes: list[Fix] = []
-    pairs: dict[int, AnalysedFrame] = {}  # the newest at each millimetre of the breath
-    why, begun_s, looked_s = "no frame was answered", math.inf, -math.inf
-    for frame in _frames(imaging, job, FRAME_S, FrameKind.AVERAGED):
-        job.post(on_frame, frame)
-        fix, begun_s = frame.answer, min(begun_s, frame.arrived_s)
-        if isinstance(fix, Refusal):
-            why = fix.reason
-        elif not fix.target or fix.target not in fix.tracked:
-            raise AcquisitionError("the target is not seen, so its breaths cannot be followed; acquire one pair")
-        else:
-            if Event.SLIDE in fix.events or (fixes and fix.time_s - fixes[-1].time_s > LONGEST_GAP_S):
-                fixes, pairs = [], {}
-            fixes.append(fix)
-            if len(fix.imagers) == 2:
-                pairs[round(fix.target.today_mm[2])] = frame
-            why = "the patient moved, or the frames showed no whole breath" if pairs else "no frame had both views"
-            if pairs and fix.time_s - looked_s > _LOOK_EVERY_S:
-                mean, looked_s = mean_over_breaths(fixes), fix.time_s
-                if mean.complete and (mean.breaths >= LEAST_BREATHS or mean.seconds > STILL_FOR_S * (1 + mean.breaths)):
-                    break
-        if frame.arrived_s - begun_s > LONGEST_S:
-            raise AcquisitionError(f"there is no mean over breaths after {LONGEST_S:.0f} s: {why}")
-    means = {n: mean_over_breaths(fixes, n) for n, one in enumerate(fixes[-1].targets) if one in fixes[-1].tracked}
-    nearest = pairs[min(pairs, key=lambda z_mm: abs(z_mm - means[0].target.today_mm[2]))]
+    """The whole result of the pair that lies nearest to the mean, with each tracked target at its own mean.
+
+    A real imager is followed until it stops, since any X-ray after the last one used would void the result.
+    """
+    breaths = _Breaths()
+    with closing(_frames(imaging, job, FRAME_S, FrameKind.AVERAGED, lambda: breaths.enough)) as frames:
+        for frame in frames:
+            breaths.add(frame)
+            job.post(on_frame, replace(frame, advice=_ENOUGH * (breaths.enough and frame.source.live)))
+    fixes, last = breaths.fixes, breaths.fixes[-1]
+    means = {n: mean_over_breaths(fixes, n) for n, one in enumerate(last.targets) if one in last.tracked}
+    nearest = breaths.pairs[min(breaths.pairs, key=lambda z_mm: abs(z_mm - means[0].target.today_mm[2]))]
 
     def aimed(result: Guidance) -> Guidance:
         return imaging.engine.run(AimAtTheMean(imaging.patient, result, means))
@@ -77,42 +69,96 @@ def set_up_over_breaths(
     return imaging.analyse(job, purpose, nearest.acquired, nearest.source, finish=aimed)
 
 
-def _frames(imaging: Imaging, job: Job, simulated_frame_s: float, kind: FrameKind) -> Iterator[AnalysedFrame]:
+class _Breaths:
+    """The latest frames since the patient last moved, coughed or went unseen."""
+
+    def __init__(self) -> None:
+        self.fixes: list[Fix] = []
+        self.pairs: dict[int, AnalysedFrame] = {}  # the newest at each millimetre of the breath
+        self.enough = False
+        self._why, self._begun_s, self._looked_s = "no frame was answered", math.inf, -math.inf
+
+    def add(self, frame: AnalysedFrame) -> None:
+        fix, self._begun_s = frame.answer, frame.arrived_s if self.enough else min(self._begun_s, frame.arrived_s)
+        moved = isinstance(fix, Fix) and {Event.SLIDE, Event.IRREGULAR} & set(fix.events)
+        if moved or (self.fixes and frame.time_s - self.fixes[-1].time_s > LONGEST_GAP_S):
+            self.fixes, self.pairs, self.enough = [], {}, False
+        if isinstance(fix, Refusal):
+            self._why = fix.reason
+        elif not fix.target or fix.target not in fix.tracked:
+            raise AcquisitionError("the target is not seen, so its breaths cannot be followed; acquire one pair")
+        else:
+            self.fixes = [*(one for one in self.fixes if fix.time_s - one.time_s < LONGEST_S), fix]
+            if len(fix.imagers) == 2:
+                self.pairs[round(fix.target.today_mm[2])] = frame
+            self._look()
+        if not self.enough and frame.arrived_s - self._begun_s > LONGEST_S:
+            raise AcquisitionError(f"there is no mean over breaths after {LONGEST_S:.0f} s: {self._why}")
+
+    def _look(self) -> None:
+        self._why = "the patient moved, or no whole breath was seen" if self.pairs else "no frame had both views"
+        if self.pairs and not self.enough and self.fixes[-1].time_s - self._looked_s > _LOOK_EVERY_S:
+            mean, self._looked_s = mean_over_breaths(self.fixes), self.fixes[-1].time_s
+            long_enough = mean.breaths >= LEAST_BREATHS or mean.seconds > STILL_FOR_S * (1 + mean.breaths)
+            self.enough = mean.complete and long_enough
+
+
+def _frames(
+    imaging: Imaging, job: Job, simulated_frame_s: float, kind: FrameKind, enough: Callable[[], bool] = lambda: False
+) -> Generator[AnalysedFrame, None, None]:
+    """Once there are `enough`, they end: the simulator's at once, and a real imager's when it pauses."""
     source, run_name = imaging.source(), secrets.token_hex(8)
     origin = source.kind if source else Source.SIMULATOR
     recorder = FrameRecorder(imaging.recorder, imaging.room, origin, imaging.region, kind)
     settled = imaging.settling(origin)
     clock = _FrameClock()
+    frames = _from(source, imaging, job, enough) if source else _simulated(imaging, job, simulated_frame_s)
+    try:
+        while origin.live or not enough():
+            job.check()
+            recorder.check()
+            if not (acquired := next(frames, None)):
+                break
+            exposed_s, exposure = time.monotonic() - acquired.age_s, acquired.exposure
+            time_s = clock.advanced(exposure.radiographs[0].acquired_at, exposed_s)
 
+            # The patient has been exposed, so from here the X-rays are counted whatever happens, even after Stop.
+            recorder.count_skipped(imaging.unless_foreign(replace(exposure, radiographs=acquired.skipped)))
+            try:
+                exposure = settled(exposure)
+                followed = imaging.engine.run(
+                    FollowFrame(imaging.patient, imaging.region, imaging.markers, run_name, exposure, time_s)
+                )
+            except Exception as error:
+                recorder.keep(imaging.unless_foreign(exposure), imaging.not_analysed(exposure, error), None, time_s)
+                raise
+            recorder.keep(exposure, followed.answer, followed.key_result, time_s)
+            shown = replace(acquired, exposure=exposure)
+            yield AnalysedFrame(followed.answer, acquired, shown, time_s, exposed_s, time.monotonic(), origin)
+    finally:
+        for image in source.left_over() if source else ():
+            recorder.count_skipped(imaging.unless_foreign(Exposure((image,))))
+            recorder.check()
+
+
+def _from(source: ImageSource, imaging: Imaging, job: Job, enough: Callable[[], bool]) -> Iterator[Acquired]:
     def report(status: SourceStatus) -> None:
         job.check()
         job.post(imaging.on_status, status)
 
-    simulated = _simulated(imaging, job, simulated_frame_s)
     for number in count():
-        job.check()
-        recorder.check()
-        acquired = (
-            source.next_frame(job.cancelled, breath_hold=imaging.breath_hold, continuing=number > 0, on_status=report)
-            if source
-            else next(simulated)
-        )
-        exposed_s, exposure = time.monotonic() - acquired.age_s, acquired.exposure
-        time_s = clock.advanced(exposure.radiographs[0].acquired_at, exposed_s)
-
-        # The patient has been exposed, so from here the X-rays are counted whatever happens, even after Stop.
-        recorder.count_skipped(imaging.unless_foreign(replace(exposure, radiographs=acquired.skipped)))
+        next_frame = partial(source.next_frame, breath_hold=imaging.breath_hold, continuing=number > 0)
+        if not enough():
+            yield next_frame(job.cancelled, on_status=report)
+            continue
+        paused = threading.Event()
+        (timer := threading.Timer(LONGEST_GAP_S, paused.set)).start()
         try:
-            exposure = settled(exposure)
-            followed = imaging.engine.run(
-                FollowFrame(imaging.patient, imaging.region, imaging.markers, run_name, exposure, time_s)
-            )
-        except Exception as error:
-            recorder.keep(imaging.unless_foreign(exposure), imaging.not_analysed(exposure, error), None, time_s)
-            raise
-        recorder.keep(exposure, followed.answer, followed.key_result, time_s)
-        shown = replace(acquired, exposure=exposure)
-        yield AnalysedFrame(followed.answer, acquired, shown, exposed_s, time.monotonic(), origin)
+            yield next_frame(paused)
+        except Cancelled:
+            return
+        finally:
+            timer.cancel()
 
 
 def _simulated(imaging: Imaging, job: Job, frame_s: float) -> Iterator[Acquired]:

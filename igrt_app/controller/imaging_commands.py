@@ -12,6 +12,7 @@ from igrt_app.controller.console_state import ConsoleState
 from igrt_app.controller.frames import AnalysedFrame
 from igrt_app.controller.imaging import AnalysedPair, Imaging
 from igrt_app.controller.receiver import require_receiver
+from igrt_app.controller.recording import XrayCounts
 from igrt_app.controller.session import OtherViews, TreatmentSession
 from igrt_app.state.monitoring import HoldCause
 from igrt_app.state.review import Review
@@ -97,6 +98,7 @@ class ImagingCommands:
         frame_s = frames.FRAME_S if monitor.gating else monitor.oldest_s / _FRAMES_IN_ALLOWED_AGE
         work = partial(frames.monitor, self._begin(session), frame_s, self._showing(session, judge))
         self._work.start("Monitoring…", work, lambda _: None)
+        self._count_afterwards(session)
 
     def acquire_over_breaths(self) -> None:
         """A few seconds of frames in free breathing, for a correction that aims at the target's mean place."""
@@ -105,6 +107,21 @@ class ImagingCommands:
             imaging, on_frame = replace(self._begin(session, exposing=False), breath_hold=False), self._showing(session)
             work = partial(frames.set_up_over_breaths, imaging, self._purpose, on_frame)
             self._work.start("Following the target through two breaths…", work, partial(self._finish, session))
+            self._count_afterwards(session)
+
+    def _count_afterwards(self, session: TreatmentSession) -> None:
+        """X-rays that were still unread when a run of frames ended reach only the records, so the count is theirs."""
+        job = self._work.job
+
+        def counted() -> XrayCounts:
+            if job:
+                job.thread.join()
+            return session.recorder.xray_counts().result()
+
+        def show(counts: XrayCounts) -> None:
+            session.xray_counts = max(session.xray_counts, counts, key=lambda each: each.fraction)
+
+        self._work.aside(counted, show, lambda _: None)
 
     def _showing(
         self, session: TreatmentSession, judge: Callable[[AnalysedFrame], bool] = lambda frame: False
@@ -122,7 +139,7 @@ class ImagingCommands:
             if judge(frame) or state.source_status or time.monotonic() - shown_s > _PICTURES_S:
                 images = tuple(newest[one.name] for one in state.room.imagers if one.name in newest)
                 session.acquired = replace(frame.shown, exposure=replace(exposure, radiographs=images[:2]), skipped=())
-                state.set_progress(text or "Following…")
+                state.set_progress(frame.advice or text or "Following…")
                 shown_s = time.monotonic()
                 state.changed.emit()
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -12,6 +12,7 @@ from igrt_engine.domain import Exposure, Guidance, MatchRegion, Refusal, Room
 from igrt_engine.geometry import Move
 from igrt_engine.models.names import GUIDED
 from igrt_engine.records import Action, Entry, Fraction, Purpose, Source, Store
+from igrt_engine.records.frames import ImageAllowance
 from igrt_engine.records.plan_settings import PlanSettings, keep_plan_settings, plan_settings
 from igrt_engine.records.statements import StatementKind, sign
 from igrt_engine.records.trace import TracePoint, keep_trace_points
@@ -59,6 +60,7 @@ class FractionRecorder:
     store: Store
     entry: Entry
     fraction: Fraction
+    allowance: ImageAllowance = field(default_factory=ImageAllowance)  # which all its runs of frames share
 
     def record(
         self,

@@ -70,7 +70,7 @@ class MessageCard(QWidget):
             title, text = _CAUSES.get(flow.refusal.cause, "Refused"), flow.refusal.reason
         elif flow.closed and session:
             title = f"Fraction {session.fraction_number}"
-            text = f"{session.xray_counts.fraction} X-rays were taken. The record has every image, result and decision."
+            text = f"{session.xray_counts.fraction} X-rays were taken. The record counts each, and has every decision."
         elif flow.task or self.state.demo:
             title, text = "", ""
         elif steps := first_steps(self.state.installation):

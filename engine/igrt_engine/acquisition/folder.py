@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -30,6 +30,8 @@ SETTLE_S = 0.15  # a file is read once it has not changed for this long
 PADDED_SETTLE_S = 3.0  # and one that ends in zeros, as a copy over a network share does until it is finished
 BETTER_PARTNER_S = 0.4  # how long two X-rays of different moments wait for one that fits better
 _NEWEST_FILES = 4  # that are read before a frame is looked for
+_BACKLOG_FILES = 16  # that may lie unread; beyond that, up to as many more are read with the newest
+MOST_UNUSED_BYTES = 250e6  # of one run's frames in the receiver's folder
 QUIET_S = 0.5  # after which a wait for the next frame is worth telling
 _IMAGE_NAME = re.compile(r"[^.~](.*\.(dcm|dicom|ima|tiff?|png|\d+)|[^.]*)", re.IGNORECASE)
 Stamp = tuple[int, int]  # a file's modification time and size
@@ -88,6 +90,7 @@ class WatchedFolder:
         self._listed: dict[str, Stamp] = {}
         self._seen: set[str] = set()
         self._last_taken_s = self._run_began_s = 0.0
+        self._bytes_before = 0  # in the folder, when the run of frames began
         self._problem, self._framing = "", Framing()
 
     def acquire(
@@ -127,10 +130,12 @@ class WatchedFolder:
             self._handled, self._changing, self._waiting, self._framing = self._listing(), {}, [], Framing()
             self._last_taken_s = max(time.time() - limits.clock_slack_s, self._last_taken_s + ONE_FRAME_S)
             self._run_began_s = self._last_taken_s - ONE_FRAME_S
+            self._bytes_before = sum(size for _, size in self._handled.values())
         self._problem, fresh_count, news = "", 0, start
         while True:
             stop_if(cancel)
             now, busy = time.monotonic(), self._collect(self._handled, self._run_began_s, cancel, _NEWEST_FILES)
+            self._require_room()
             fresh = [one for one in self._waiting if one.taken_s >= self._last_taken_s - ONE_FRAME_S]
             news, fresh_count = now if len(fresh) > fresh_count else news, len(fresh)
             if frame := self._framing.next_of(fresh, now - news):
@@ -142,13 +147,39 @@ class WatchedFolder:
             cancel.wait(0 if busy else max(FRAME_POLL_S, min(time.monotonic() - now, 0.2)))
         waited, exposure = self._waiting, self._hand_out(frame, breath_hold)
         done = [one for one in waited if one not in self._waiting]
-        for path in (one.path for one in done if one.path and self.kind is Source.RECEIVER):
-            path.unlink(missing_ok=True)
-            self._handled.pop(str(path), None)
+        self._remove(done)
         # A sender that has fallen behind delivers old frames, which only their own times give away.
         arrived_s = min(min(one.arrived_s, one.taken_s + limits.clock_slack_s) for one in frame)
         skipped = tuple(one.radiograph for one in done if one not in frame)
         return Acquired(exposure, skipped=skipped, age_s=max(time.time() - arrived_s, 0.0))
+
+    def left_over(self) -> Iterator[Radiograph]:
+        waiting, self._waiting, handled, earliest_s = self._waiting, [], self._handled, self._run_began_s
+        yield from (one.radiograph for one in waiting)
+        self._remove(waiting)
+        if handled is None or not earliest_s:
+            return
+        try:
+            unread = {path: stamp for path, stamp in self._listing().items() if handled.get(path) != stamp}
+        except AcquisitionError:  # which has ended the run, and has been told
+            return
+        handled |= unread
+        for path, stamp in unread.items():
+            with suppress(InputError, OSError):
+                arrivals = list(self._arrivals(Path(path), stamp, earliest_s))
+                yield from (one.radiograph for one in arrivals)
+                self._remove(arrivals)
+
+    def _remove(self, arrivals: list[Arrival]) -> None:
+        for path in (one.path for one in arrivals if one.path and self.kind is Source.RECEIVER):
+            path.unlink(missing_ok=True)
+            (self._handled or {}).pop(str(path), None)
+
+    def _require_room(self) -> None:
+        unused = sum(size for _, size in self._listed.values()) - self._bytes_before
+        if self.kind is Source.RECEIVER and unused > MOST_UNUSED_BYTES:
+            advice = "stop the imager, and lower its rate or the size of its images"
+            raise AcquisitionError(self._problem or f"X-rays arrive faster than this computer can read them; {advice}")
 
     def has_newer(self) -> bool:
         if (handled := self._handled) is None:
@@ -184,6 +215,7 @@ class WatchedFolder:
             if path not in self._changing or self._changing[path][0] != stamp:
                 self._changing[path], news = (stamp, now), True
         read, first = 0, len(self._waiting)
+        most = most and most + min(max(len(fresh) - most - _BACKLOG_FILES, 0), _BACKLOG_FILES)
         for stamp, path in sorted(fresh, reverse=True):
             stop_if(cancel)
             if read == most:
@@ -193,7 +225,7 @@ class WatchedFolder:
                     continue
                 handled[path], news, read = stamp, True, read + 1
                 del self._changing[path]
-                self._admit(Path(path), stamp, earliest_s)
+                self._waiting.extend(self._arrivals(Path(path), stamp, earliest_s))
             except (InputError, OSError) as error:  # a half-written file is read again when it changes
                 self._problem = str(error)
         self._waiting[first:] = self._waiting[first:][::-1]  # into the order of their arrival
@@ -204,11 +236,10 @@ class WatchedFolder:
             return 0.0
         return PADDED_SETTLE_S if _ends_in_zeros(path) else SETTLE_S
 
-    def _admit(self, path: Path, stamp: Stamp, earliest_s: float) -> None:
-        for raw in read_images(path):
-            self._admit_image(raw, stamp, earliest_s)
+    def _arrivals(self, path: Path, stamp: Stamp, earliest_s: float) -> Iterator[Arrival]:
+        return filter(None, (self._arrival(raw, stamp, earliest_s) for raw in read_images(path)))
 
-    def _admit_image(self, raw: XrayImage, stamp: Stamp, earliest_s: float) -> None:
+    def _arrival(self, raw: XrayImage, stamp: Stamp, earliest_s: float) -> Arrival | None:
         path, image = raw.path, self._settled(raw)
         if self.kind is not Source.RECEIVER and _ends_in_zeros(path) and _stops_short(raw.pixels):
             raise InputError(f"{image.label} is blank at its end, as if half written; check the imager's software")
@@ -218,7 +249,7 @@ class WatchedFolder:
             raise InputError(f"{image.label} is simulated or a DRR, and no X-ray of this patient; use demo mode for it")
         facts = path.stat()
         if (facts.st_mtime_ns, facts.st_size) != stamp:
-            return
+            return None
         taken_s = _taken_s(raw, facts.st_mtime)
         taken = datetime.fromtimestamp(taken_s).astimezone()
         if not earliest_s <= taken_s <= time.time() + self._limits.clock_slack_s:
@@ -228,9 +259,7 @@ class WatchedFolder:
             raise InputError(f"{image.label} repeats an earlier X-ray; check the imager, and expose again")
         self._seen.add(mark)
         geometry = geometry_used([raw], self._room)
-        self._waiting.append(
-            Arrival(replace(image, acquired_at=taken), taken_s, geometry, min(facts.st_mtime, time.time()), path)
-        )
+        return Arrival(replace(image, acquired_at=taken), taken_s, geometry, min(facts.st_mtime, time.time()), path)
 
     def _settled(self, image: XrayImage) -> Radiograph:
         folder = None if self.kind is Source.RECEIVER else self._folder  # its files are named by a hash

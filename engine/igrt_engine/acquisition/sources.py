@@ -1,6 +1,6 @@
 """What the Acquire button calls, and the two sources that expose nobody."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
@@ -55,6 +55,9 @@ class ImageSource(Protocol):
     ) -> Acquired:
         """Likewise, for tracking: the newest frame, of two views or of one."""
 
+    def left_over(self) -> Iterable[Radiograph]:
+        """When a run of frames ends: the X-rays that have come and were not handed out, so that they are counted."""
+
     def has_newer(self) -> bool:
         """Whether an X-ray has come, unasked, since the last pair was handed out."""
 
@@ -76,6 +79,9 @@ class Simulator:
         self.setup_error = Move()
         self.breathing_mm = 0.0
         self.fault: Fault | None = None
+
+    def left_over(self) -> Iterable[Radiograph]:
+        return ()
 
     def has_newer(self) -> bool:
         return False
@@ -105,6 +111,9 @@ class Replay:
         first = store.load(self._records[0].id)
         self.room, self.region, self.fraction = first.room, first.region, store.fraction(fraction_id)
         self.markers = None if isinstance(first.result, Refusal) else first.result.planned_markers
+
+    def left_over(self) -> Iterable[Radiograph]:
+        return ()
 
     def has_newer(self) -> bool:
         return False

@@ -12,7 +12,7 @@ from igrt_engine.records.rows import FrameKind, Purpose, Source
 from igrt_engine.records.schema import transaction
 from igrt_engine.records.store import Store
 
-FIRST_BYTES, BYTES_PER_FRAME = 50e6, 120e3  # that a run's images may take: 650 MB for 5,000 frames
+FIRST_BYTES, BYTES_PER_FRAME = 50e6, 120e3  # that a fraction's frames may take: 650 MB for 5,000 frames
 KEPT_EVERY_S = 2.0
 
 
@@ -27,7 +27,7 @@ class FrameFigures:
 
 
 class ImageAllowance:
-    """Which frames of one run keep their images: one every two seconds, and each notable one, while there is room."""
+    """Which of a fraction's frames keep their images: one every two seconds and each notable one, while they fit."""
 
     def __init__(self) -> None:
         self._bytes, self._kept_s = FIRST_BYTES, -float("inf")

@@ -9,6 +9,7 @@ from PIL import Image
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QMessageBox
 
+from igrt_app.controller import frames
 from igrt_app.memory import Memory
 from igrt_app.state.scenario import Scenario
 from igrt_engine.acquisition.connections import Connections, write_connections
@@ -209,3 +210,20 @@ def test_a_check_that_was_run_elsewhere_counts_in_the_next_exposure(start, clear
     user = start(demo=False).open_patient()
     check(0.9)
     assert acquire(user, folder).engine.exposures[-1].geometry_radius95_mm == 0.9
+
+
+def test_over_breaths_a_real_imager_is_followed_until_it_stops(start, cleared, folder, monkeypatch):
+    monkeypatch.setattr(frames, "STILL_FOR_S", 0.3)
+    user, pairs, running_on = acquire(start(demo=False).open_patient(), folder), 1, 2
+    user.click(user.panel.over_breaths, wait=False)
+    user.until(lambda: "Waiting" in user.notice)
+    while running_on and pairs < 50:
+        running_on -= "Stop the imager" in user.notice
+        expose(folder, user.console.state.room.imagers)
+        pairs += 1
+        user.qtbot.wait(200)
+    user.until(lambda: user.flow.idle)
+    session = user.console.state.session
+    assert not running_on and user.flow.review.result.couch_on_target and not session.source.has_newer()
+    user.until(lambda: session.xray_counts.fraction == 2 * pairs)
+    assert session.recorder.xray_counts().result().fraction == 2 * pairs

@@ -253,3 +253,27 @@ def test_frames_come_as_pairs_lone_views_or_in_turn_and_none_goes_uncounted(pane
     expose((45, 1200), (135, 1200))
     assert next_frame() == (["45", "135"], 2)  # the backlog is counted as soon as there is time
     assert len(list(panel.iterdir())) == (19 if kind is Source.FOLDER else 0) and not source.has_newer()
+
+
+def test_a_backlog_of_frames_is_bounded_and_counted_to_the_last(panel, monkeypatch):
+    monkeypatch.setattr(folder, "QUIET_S", 0)
+    monkeypatch.setattr(folder, "_BACKLOG_FILES", 4)
+    source, start = WatchedFolder(panel, ROOM, open_store(), PATIENT, Source.RECEIVER), datetime.now()
+    numbers = iter(range(100))
+
+    def expose(pairs):
+        for at_ms in [100 * next(numbers) for _ in range(pairs)]:
+            for angle in (45, 135):
+                write_xray(panel / f"{at_ms}-{angle}.dcm", angle, at_ms + angle, start + timedelta(milliseconds=at_ms))
+
+    got = [source.next_frame(Event(), on_status=lambda _: expose(1))]
+    for _ in range(4):
+        expose(4)
+        got.append(source.next_frame(Event(), continuing=True))
+    assert len(list(panel.iterdir())) == 4
+    expose(1)
+    monkeypatch.setattr(folder, "MOST_UNUSED_BYTES", 0)
+    with pytest.raises(AcquisitionError, match="faster than this computer can read"):
+        source.next_frame(Event(), continuing=True)
+    assert sum(2 + len(one.skipped) for one in got) + len(list(source.left_over())) == 2 * next(numbers)
+    assert not list(panel.iterdir()) and not source.has_newer()
