@@ -3,7 +3,7 @@
 from igrt_engine.domain import Exposure, Guidance, Refusal
 from igrt_engine.geometry import Placement
 from igrt_engine.guidance.criteria import Criteria, MatchCriteria
-from igrt_engine.guidance.plausibility import implausible, unusable
+from igrt_engine.guidance.plausibility import image_figures, implausible, unusable
 from igrt_engine.imaging.views import View
 from igrt_engine.registration.match import Match, match_skeleton
 from igrt_engine.registration.pyramid import pyramid_of
@@ -19,12 +19,14 @@ def match_bones(
 ) -> Match | Refusal:
     """With `previous`, the search is skipped for as long as the bones agree as well as they did and stay near."""
     pyramid = pyramid_of(views, placement, skeleton.device)
-    if refusal := unusable(pyramid, criteria.image, skeleton.device):
+    figures = image_figures(pyramid, skeleton.device)
+    if refusal := unusable(pyramid.fine.names, figures, criteria.image):
         return refusal
     match = previous and match_skeleton(skeleton, pyramid, placement, placement.setup_error(previous.anatomy.rigid))
     if not (previous and match and _follows(match, previous, criteria.match)):
         match = match_skeleton(skeleton, pyramid, placement)
-    return implausible(skeleton, match, Exposure(tuple(view.radiograph for view in views)), criteria.match) or match
+    exposure = Exposure(tuple(view.radiograph for view in views))
+    return implausible(skeleton, match, figures, exposure, criteria.match) or match
 
 
 def _follows(match: Match, previous: Guidance, criteria: MatchCriteria) -> bool:

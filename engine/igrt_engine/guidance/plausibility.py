@@ -1,17 +1,21 @@
 """Whether the images and their match can be believed and, if not, what went wrong."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from igrt_engine.domain import Cause, Exposure, Refusal
-from igrt_engine.geometry import Move
+from igrt_engine.geometry import Array, Move
 from igrt_engine.guidance.criteria import ImageCriteria, MatchCriteria
 from igrt_engine.imaging.filters import rebin
 from igrt_engine.imaging.similarity import band_pass, contrast_normalised, weighted_mean, weighted_ncc
+from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.match import SURE, Match
-from igrt_engine.registration.misreading import Misreading, best_misreading
+from igrt_engine.registration.misreading import best_misreading
 from igrt_engine.registration.pyramid import SIZES, Pyramid
+from igrt_engine.registration.readings import Misreading
 from igrt_engine.registration.skeleton import Skeleton
 from igrt_engine.runtime.backend import Device
 
@@ -19,11 +23,20 @@ ONE_IMAGE_IS_TOO_FEW = "One image cannot fix the depth. Clear the blocked imager
 _OPEN_UP = "Open the collimator until both images show the spine, skull or pelvis, and acquire again."
 
 
-def unusable(pyramid: Pyramid, criteria: ImageCriteria, device: Device) -> Refusal | None:
-    """An image with no anatomy in it: its odd and even columns then have no detail in common."""
-    coarse, _, fine = pyramid
-    figures = device.run(_share_and_split_half_ncc, fine.images, fine.mask, coarse.mask).tolist()
-    for name, (share, common) in zip(fine.names, figures):
+class ImageFigures(NamedTuple):
+    """What the images show by themselves."""
+
+    usable_shares: Array  # [view]
+    split_half_ncc: Array  # [view]: of its odd and even columns, which share no detail where there is no anatomy
+    likeness: Array  # the NCC of the two images, or 0
+
+
+def image_figures(pyramid: Pyramid, device: Device) -> ImageFigures:
+    return ImageFigures(*downloaded(*device.run(_figures, pyramid.fine.images, pyramid.fine.mask, pyramid.coarse.mask)))
+
+
+def unusable(names: tuple[str, ...], figures: ImageFigures, criteria: ImageCriteria) -> Refusal | None:
+    for name, share, common in zip(names, figures.usable_shares, figures.split_half_ncc):
         if share < criteria.least_usable_share:
             return Refusal(
                 Cause.UNCERTAIN,
@@ -35,26 +48,29 @@ def unusable(pyramid: Pyramid, criteria: ImageCriteria, device: Device) -> Refus
     return None
 
 
-def _share_and_split_half_ncc(images: Tensor, mask: Tensor, coarse_mask: Tensor) -> Tensor:
+def _figures(images: Tensor, mask: Tensor, coarse_mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     both = torch.stack([images * mask, mask])
     sums, shares = rebin(torch.stack([both[..., ::2], both[..., 1::2]], 1), (SIZES[0], SIZES[0]))
     halves = sums / shares.clamp(min=1e-3)
     first, second = band_pass(halves - weighted_mean(halves, coarse_mask), coarse_mask)
-    return torch.stack([coarse_mask.mean((1, 2)), weighted_ncc(first, second, coarse_mask)], 1)
+    likeness = _likeness(images, mask) if len(images) == 2 else images.new_zeros(())
+    return coarse_mask.mean((1, 2)), weighted_ncc(first, second, coarse_mask), likeness
 
 
-def implausible(skeleton: Skeleton, match: Match, exposure: Exposure, criteria: MatchCriteria) -> Refusal | None:
+def implausible(
+    skeleton: Skeleton, match: Match, figures: ImageFigures, exposure: Exposure, criteria: MatchCriteria
+) -> Refusal | None:
     fine = match.pyramid.fine
-    likeness = float(skeleton.device.run(_likeness, fine.images, fine.mask)) if len(fine.names) == 2 else 0.0
-    if likeness > max(criteria.repeated_ncc, min(match.agreement)):
+    if figures.likeness > max(criteria.repeated_ncc, min(match.agreement)):
         advice = "Check that each imager sends its own image, then acquire again."
         return Refusal(Cause.REPEATED, f"Both images show the same view. {advice}")
     poor = match.on_bone < criteria.least_on_bone or min(match.agreement) < criteria.least_in_each_view
     # A head or a pelvis is nearly symmetric and can fit fairly well the wrong way round, so passable matches are asked.
     if not match.tracked and min(match.on_bone, *match.agreement) < SURE:
-        misreading, score = best_misreading(skeleton, match, 0.7 if poor else 0.85)
-        if misreading and score > max(match.middle_score + criteria.misreading_margin, criteria.least_misreading_score):
-            if match.pyramid.collimated and score < criteria.sure_misreading_score:
+        least_score = max(match.middle_score + criteria.misreading_margin, criteria.least_misreading_score)
+        misreading, score = best_misreading(skeleton, match, 0.7 if poor else 0.85, least_score)
+        if misreading:
+            if match.collimated and score < criteria.sure_misreading_score:
                 return Refusal(Cause.UNCERTAIN, f"The field shows too little to be sure of the match. {_OPEN_UP}")
             return Refusal(misreading.cause, _in_words(misreading, fine.names))
     if match.views_apart_mm > criteria.views_apart_mm and match.on_bone_apart > criteria.least_on_bone_apart:

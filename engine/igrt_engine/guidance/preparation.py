@@ -18,7 +18,7 @@ from igrt_engine.guidance.anatomy_models import FromXraysAlone, VolumeModel
 from igrt_engine.guidance.assessment import assess
 from igrt_engine.guidance.criteria import DEFAULT_CRITERIA, Criteria
 from igrt_engine.guidance.planned_targets import PlannedTarget, Planner, PreparedRegion
-from igrt_engine.guidance.plausibility import implausible, unusable
+from igrt_engine.guidance.plausibility import image_figures
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.targets import locate_targets
 from igrt_engine.guidance.today import measure_today
@@ -29,7 +29,6 @@ from igrt_engine.models.names import GUIDED
 from igrt_engine.models.personal import require_own_patient
 from igrt_engine.projection import coarsened, radiograph_mm
 from igrt_engine.registration.match import warm_up_match
-from igrt_engine.registration.misreading import best_misreading
 from igrt_engine.registration.pyramid import pyramid_of
 from igrt_engine.registration.skeleton import Skeleton, prepare_skeleton
 from igrt_engine.runtime.backend import ONE_JOB, Backend, open_backend, stepped_down
@@ -123,9 +122,7 @@ def _warm_up(prepared: PreparedPatient, exposure: Exposure) -> None:
     views = line_integrals(exposure, skeleton.device.place, skeleton.device.run)
     match = warm_up_match(skeleton, pyramid_of(views, placement, skeleton.device), placement, thorough=on_gpu)
     if on_gpu:
-        unusable(match.pyramid, prepared.criteria.image, skeleton.device)
-        implausible(skeleton, match, exposure, prepared.criteria.match)
-        best_misreading(skeleton, match, -np.inf)
+        image_figures(match.pyramid, skeleton.device)
     schedule = AFRESH if on_gpu else replace(AFRESH, steps=(1.0,))
     estimate = prepared.guided.estimate(views, placement, match.setup_error, schedule)
     if on_gpu:  # a bone that seems to have moved is matched from two starts

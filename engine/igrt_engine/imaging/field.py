@@ -1,5 +1,7 @@
 """Which pixels of a radiograph can show anatomy at all. Their edges would otherwise pass for the sharpest bones."""
 
+from functools import reduce
+
 import numpy as np
 import shapely
 import torch
@@ -26,53 +28,63 @@ _SMALLEST_FIELD = 0.02  # of the panel
 
 
 def unclipped(line_integrals: Tensor) -> Tensor:
-    """False where a large region holds exactly the brightest or darkest value: saturation, or a digital shutter."""
-    mask = torch.ones_like(line_integrals, dtype=torch.bool)
-    for extreme in torch.aminmax(line_integrals):
-        clipped = line_integrals == extreme
-        share = clipped[::4, ::4].float().mean()
-        mask &= ~(clipped & (share > 0.005) & (share < 0.95))  # a wholly flat image is left to be refused as blank
-    return mask
+    """0 where a large region holds exactly the brightest or darkest value: saturation, or a digital shutter. Else 1.
+
+    Masks of whole panels are made of signs, since a CPU compares and selects several times more slowly.
+    """
+    masks = []
+    for unlike in (line_integrals - line_integrals.amin()).sign(), (line_integrals.amax() - line_integrals).sign():
+        share = 1 - unlike[::4, ::4].mean()
+        harmless = (share <= 0.005) | (share >= 0.95)  # a wholly flat image is left to be refused as blank
+        masks.append(torch.maximum(unlike, harmless.float()))
+    return masks[0] * masks[1]
 
 
 def without_leap_to_zero(line_integrals: Tensor) -> Tensor:
     """The logarithm leaps from one count to none. Such pixels get the darkest of the other values."""
-    darkest = line_integrals == line_integrals.max()
-    return line_integrals.clamp(max=torch.where(darkest, line_integrals.min(), line_integrals).max())
+    others = torch.lerp(line_integrals.amin(), line_integrals, (line_integrals.amax() - line_integrals).sign())
+    return torch.minimum(line_integrals, others.amax())
 
 
-def within_blades(image: Tensor) -> Tensor:
-    """False behind collimator blades that lie along the edges of a square image of unit variance.
+def within_blades(images: Tensor) -> Tensor:
+    """0 behind collimator blades that lie along the edges of square [view, n, n] images of unit variance. Else 1.
 
     A blade is a sharp, straight step, beyond which there is only scatter: nothing bright, and nothing much darker
     anywhere in the image. A couch rail or a skin line has anatomy there.
     """
-    size, edge = len(image), _PENUMBRA
-    across, down = rebin(torch.stack([image, image.mT]), (32, size))
-    sides = torch.stack([across, across.flip(1), down, down.flip(1)])  # each has its blade at column 0
-    level, index = sides.mean(1), torch.arange(size, device=image.device)
-    dark, inner = level[:, : -2 * edge], level[:, 2 * edge :]
-    brightest = sides.amin(1).cummin(1).values[:, : -2 * edge]
+    size, edge = images.shape[-1], _PENUMBRA
+    across, down = rebin(images, (32, size)), rebin(images, (size, 32)).mT
+    sides = torch.stack([across, across.flip(2), down, down.flip(2)])  # each has its blade at column 0
+    level, index = sides.mean(2), torch.arange(size, device=images.device)
+    dark, inner = level[..., : -2 * edge], level[..., 2 * edge :]
+    brightest = sides.amin(2).cummin(2).values[..., : -2 * edge]
     step = dark - inner
-    blade = (brightest > inner + 0.6 * step) & (dark > across.amax() - 0.6 * step)
+    blade = (brightest > inner + 0.6 * step) & (dark > across.amax((1, 2))[:, None] - 0.6 * step)
     # A straight skin line is such a step too, but then the detail lies on its dark side, and only air on the other.
-    detail = rebin(sides, (32, 32)).diff(dim=1).abs().mean(1).repeat_interleave(size // 32, 1).cumsum(1)
-    beyond, within = detail / (index + 1), (detail[:, -1:] - detail) / (size - index)
-    blade = blade & (beyond[:, : -2 * edge] < _MOST_DETAIL_BEYOND * within[:, 2 * edge :])
-    height, start = (step * blade)[:, : size * 2 // 3].max(1, keepdim=True)
-    left, right, top, bottom = (index >= start + 2 * edge) | (height < 0.3)
-    return (top & bottom.flip(0))[:, None] & left & right.flip(0)
+    detail = rebin(sides, (32, 32)).diff(dim=2).abs().mean(2).repeat_interleave(size // 32, 2).cumsum(2)
+    beyond, within = detail / (index + 1), (detail[..., -1:] - detail) / (size - index)
+    blade = blade & (beyond[..., : -2 * edge] < _MOST_DETAIL_BEYOND * within[..., 2 * edge :])
+    height, start = (step * blade)[..., : size * 2 // 3].max(2, keepdim=True)
+    left, right, top, bottom = ((index >= start + 2 * edge) | (height < 0.3)).float()
+    return (top * bottom.flip(1))[..., None] * (left * right.flip(1))[:, None]
 
 
-def within_outlines(thumbnail: Array, size: int, stated_px: Array | None) -> list[Tensor]:
-    """Masks of `size` pixels a side: of the field that the header's jaws state, and of one that the image shows."""
+def within_outlines(thumbnail: Array, size: int, stated_px: Array | None) -> Array | None:
+    """[size, size]: True in the field that the header's jaws state, and in one that the image shows. Or neither is."""
     fields = None if stated_px is None else shapely.Polygon(stated_px), outline_of_field(thumbnail, size)
-    return [_pixels_in(field.buffer(-_MARGIN), size) for field in fields if field is not None]
+    masks = [_pixels_in(field, _MARGIN, size) for field in fields if field is not None]
+    return np.logical_and.reduce(masks) if masks else None
 
 
-def _pixels_in(field: shapely.Geometry, size: int) -> Tensor:
-    rows, columns = np.indices((size, size))
-    return torch.from_numpy(shapely.contains_xy(field, columns, rows))
+def _pixels_in(field: shapely.Geometry, margin: float, size: int) -> Array:
+    """Those more than `margin` inside. Each row is filled between its crossings of that line (the even-odd rule)."""
+    turns = np.zeros((size, size + 1), bool)
+    for ring in shapely.get_rings(shapely.get_parts(field.buffer(-margin - 1e-6))):
+        columns, rows = shapely.get_coordinates(ring).T
+        row, side = np.nonzero(np.diff(rows > np.arange(size)[:, None]))
+        column = columns[side] + (row - rows[side]) * np.diff(columns)[side] / np.diff(rows)[side]
+        np.logical_xor.at(turns, (row, np.ceil(column).clip(0, size).astype(int)), True)
+    return np.logical_xor.accumulate(turns[:, :size], 1)
 
 
 def outline_of_field(values: Array, size: int) -> shapely.Geometry | None:
@@ -82,41 +94,51 @@ def outline_of_field(values: Array, size: int) -> shapely.Geometry | None:
     Along each spoke the edge is the largest sharp step to darkness that lasts; the scatter beyond may fade as it likes.
     The outline is believed if those steps lie on one convex line round the field, and dwarf the anatomy in it.
     """
-    small = torch.from_numpy(values)
-    brightest, darkest = np.quantile(values[::2, ::2], [0.01, 0.99])
+    brightest, darkest = _quantiles(values[::2, ::2], 0.01, 0.99)
     if not darkest > brightest:
         return None
     # Air beside the patient may be bright behind a blade too, so the spokes start from the bright part of the middle.
-    middling = np.hanning(OUTLINE_PIXELS)[:, None] * np.hanning(OUTLINE_PIXELS)
-    centre = np.array(ndimage.center_of_mass(((darkest - values).clip(0) * middling) ** 2 + 1e-12))[::-1]
-    angles, radii = np.arange(_SPOKES) * (2 * np.pi / _SPOKES), np.arange(OUTLINE_PIXELS)
+    radii, middling = np.arange(OUTLINE_PIXELS), np.hanning(OUTLINE_PIXELS) ** 2
+    brightness = np.maximum(darkest - values, 1e-6) ** 2
+    marginals = np.stack([middling @ brightness, brightness @ middling]) * middling
+    centre = marginals @ radii / marginals.sum(1)
+    angles = np.arange(_SPOKES) * (2 * np.pi / _SPOKES)
     spokes = np.stack([np.cos(angles), np.sin(angles)], 1)
-    profiles = ndimage.map_coordinates(
-        values, (centre + spokes[:, None] * radii[:, None]).T[::-1], order=1, cval=np.inf
-    ).T
-    beyond = ndimage.minimum_filter1d(profiles, _LASTING_PIXELS, origin=-(_LASTING_PIXELS // 2))[:, 2 * _EDGE_PIXELS :]
+    places = centre[::-1, None, None] + spokes.T[::-1, :, None] * radii
+    profiles = ndimage.map_coordinates(values, places, order=1, cval=np.inf)
+    lasting = np.pad(profiles, ((0, 0), (0, _LASTING_PIXELS)), constant_values=np.inf)[:, 2 * _EDGE_PIXELS :]
+    beyond = reduce(np.minimum, (lasting[:, ahead : ahead - _LASTING_PIXELS] for ahead in range(_LASTING_PIXELS)))
     steps = np.subtract(beyond, profiles[:, : -2 * _EDGE_PIXELS], out=np.zeros_like(beyond), where=beyond < np.inf)
     heights = steps.max(1)
-    blocked = heights > max(_LEAST_STEP * (darkest - brightest), 0.3 * np.quantile(heights, 0.75))
+    blocked = heights > max(_LEAST_STEP * (darkest - brightest), 0.3 * _quantiles(heights, 0.75)[0])
     reach = np.where(blocked, steps.argmax(1) + _EDGE_PIXELS, len(radii))
     blocked &= abs(reach - ndimage.median_filter(reach, 7, mode="wrap")) <= 2 * _EDGE_PIXELS
     gaps = np.diff(angles[blocked], append=angles[blocked][:1] + 2 * np.pi)
     if blocked.mean() < _LEAST_OUTLINE or gaps.max() > np.radians(_WIDEST_GAP_DEG):
         return None
-    edges = shapely.points((centre + spokes * reach[:, None])[blocked])
-    field = shapely.multipoints(edges).convex_hull
-    convex = np.mean(shapely.distance(edges, field.boundary) <= _EDGE_PIXELS) >= _LEAST_CONVEX
     # A blade's step is over at once. That of a bubble of gas goes on rising toward its middle.
     number = np.flatnonzero(blocked)
     rim, deeper = (profiles[number, (reach[number] - each * _EDGE_PIXELS).clip(0)] for each in (1, 3))
-    sharp = np.median((rim - deeper) / heights[number]) < _MOST_RISE_WITHIN
-    if not (convex and sharp and np.median(heights[number]) > _LEAST_STEP_PER_DETAIL * _detail_within(small, field)):
+    if not _quantiles((rim - deeper) / heights[number], 0.5)[0] < _MOST_RISE_WITHIN:
+        return None
+    edges = shapely.points((centre + spokes * reach[:, None])[blocked])
+    field = shapely.multipoints(edges).convex_hull
+    if not np.mean(shapely.distance(edges, field.boundary) <= _EDGE_PIXELS) >= _LEAST_CONVEX:
+        return None
+    if not _quantiles(heights[number], 0.5)[0] > _LEAST_STEP_PER_DETAIL * _detail_within(values, field):
         return None
     return shapely.transform(field, lambda corners: (corners + 0.5) * (size / OUTLINE_PIXELS) - 0.5)
 
 
-def _detail_within(image: Tensor, field: shapely.Geometry) -> float:
-    inside = _pixels_in(field.buffer(-_EDGE_PIXELS), len(image))
-    if inside.float().mean() < _SMALLEST_FIELD:
+def _detail_within(image: Array, field: shapely.Geometry) -> float:
+    inside = _pixels_in(field, _EDGE_PIXELS, len(image))
+    if inside.mean() < _SMALLEST_FIELD:
         return np.inf
-    return float(band_pass(image, inside.float(), (1, 2.5))[inside].abs().median())
+    detail = band_pass(torch.from_numpy(image), torch.from_numpy(inside).float(), (1, 2.5))
+    return _quantiles(abs(detail.numpy()[inside]), 0.5)[0]
+
+
+def _quantiles(values: Array, *shares: float) -> list[float]:
+    """As `np.quantile`, in a tenth of its time for so few values."""
+    ordered = np.sort(values, None)
+    return np.interp(np.multiply(shares, len(ordered) - 1), np.arange(len(ordered)), ordered).tolist()

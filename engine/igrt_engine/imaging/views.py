@@ -37,9 +37,8 @@ class View:
 
 
 def line_integrals(exposure: Exposure, place: torch.device, run: Runner = directly) -> tuple[View, ...]:
-    views, reaches = zip(*_views_of(exposure.radiographs, place, run))
-    # One share for both, so that swapped images can still be recognised.
-    share = max(map(_share_in_use, views, map(float, downloaded(*reaches))))
+    views, usable = zip(*_views_of(exposure.radiographs, place, run))
+    share = max(map(_share_in_use, views, usable))  # one for both, so that swapped images can still be recognised
     return views if share > 0.8 else tuple(_cropped(view, share) for view in views)
 
 
@@ -47,52 +46,55 @@ def view_of(radiograph: Radiograph, place: torch.device) -> View:
     return _views_of((radiograph,), place, directly)[0][0]
 
 
-def _views_of(radiographs: tuple[Radiograph, ...], place: torch.device, run: Runner) -> list[tuple[View, Tensor]]:
+def _views_of(radiographs: tuple[Radiograph, ...], place: torch.device, run: Runner) -> list[tuple[View, Array]]:
+    """Each with the [SIZE, SIZE] pixels that can be used."""
     stated = [
         each.encoding.line_integrals(uploaded(torch.from_numpy(each.pixels.astype(np.float32)), place), torch.log)
         for each in radiographs
     ]
     excluded = (each.excluded for each in radiographs)
-    masks = (None if each is None else uploaded(torch.tensor(each != 0), place) for each in excluded)
-    panels = [run(_normalised, *each) for each in zip(stated, masks)]
-    thumbnails = downloaded(*(panel.thumbnail for panel in panels))
-    return [_view_of(*each, run) for each in zip(radiographs, stated, panels, thumbnails)]
+    allowed = [None if each is None else uploaded(torch.tensor(each == 0).float(), place) for each in excluded]
+    panels = run(_normalised, stated, allowed)
+    thumbnails, shares = downloaded(panels.thumbnails, panels.shares)
+    views = []
+    for number, image in enumerate(radiographs):
+        sums, irradiated, usable = panels.sums[number], panels.within_blades[number], shares[number] > 0.5
+        jaws_px, shape = image.collimated_to, image.pixels.shape
+        stated_px = None if jaws_px is None else (jaws_px + 0.5) * SIZE / shape[::-1] - 0.5
+        if (within := within_outlines(thumbnails[number], SIZE, stated_px)) is not None:
+            in_field = uploaded(torch.from_numpy(within.astype(np.float32)), place)
+            sums, irradiated, usable = sums * in_field, irradiated * in_field, usable & within
+        imager = image.imager.windowed((0, 0), (shape[1] / SIZE, shape[0] / SIZE), (SIZE, SIZE))
+        views.append((View(image, imager, sums, panels.own_sums[number], irradiated, stated[number]), usable))
+    return views
 
 
-class _Panel(NamedTuple):
-    sums: Tensor  # as `View.panel_sums`
-    binned: Tensor  # the same in SIZE pixels a side
+class _Panels(NamedTuple):
+    own_sums: list[Tensor]  # each as `View.panel_sums`
+    sums: Tensor  # [view, 2, SIZE, SIZE], as `View.sums`, within straight blades
+    shares: Tensor  # the second of those
     within_blades: Tensor
-    thumbnail: Tensor  # in which to look for the collimator's outline
+    thumbnails: Tensor  # in which to look for the collimator's outline
 
 
-def _normalised(values: Tensor, excluded: Tensor | None) -> _Panel:
-    mask = unclipped(values) if excluded is None else unclipped(values) & ~excluded
-    values = without_leap_to_zero(values)
-    values = (values - values.mean()) / (values[::4, ::4].std() + 1e-6)  # gain and offset carry no meaning here
-    stacked = torch.stack([values, values * mask, mask.float()])
-    binned = rebin(stacked, (SIZE, SIZE))
-    return _Panel(stacked[1:], binned[1:], within_blades(binned[0]), rebin(binned[0], (OUTLINE_PIXELS,) * 2))
+def _normalised(each_views_values: list[Tensor], each_views_allowed: list[Tensor | None]) -> _Panels:
+    own_sums, images = [], []
+    for values, allowed in zip(each_views_values, each_views_allowed):
+        mask = unclipped(values) if allowed is None else unclipped(values) * allowed
+        values = without_leap_to_zero(values)
+        centred = values - values.mean()  # gain and offset carry no meaning here
+        values = centred / (centred[::4, ::4].square().mean().sqrt() + 1e-6)
+        own_sums.append(torch.stack([values * mask, mask]))
+        images.append(rebin(values, (SIZE, SIZE)))
+    binned = torch.stack(images)
+    in_field = within_blades(binned)
+    sums = torch.stack([rebin(each, (SIZE, SIZE)) for each in own_sums]) * in_field[:, None]
+    return _Panels(own_sums, sums, sums[:, 1], in_field, rebin(binned, (OUTLINE_PIXELS,) * 2))
 
 
-def _view_of(image: Radiograph, stated: Tensor, panel: _Panel, thumbnail: Array, run: Runner) -> tuple[View, Tensor]:
-    """And how far from its middle, in pixels, the farthest one lies that can be used."""
-    in_field, jaws_px, shape = panel.within_blades, image.collimated_to, image.pixels.shape
-    stated_px = None if jaws_px is None else (jaws_px + 0.5) * SIZE / shape[::-1] - 0.5
-    for within in within_outlines(thumbnail, SIZE, stated_px):
-        in_field = in_field & uploaded(within, in_field.device)
-    sums, irradiated, reach = run(_in_field, panel.binned, in_field)
-    imager = replace(image.imager, shape=shape).resized((SIZE, SIZE))
-    return View(image, imager, sums, panel.sums, irradiated, stated), reach
-
-
-def _in_field(binned: Tensor, in_field: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    sums, from_middle = binned * in_field, (torch.arange(SIZE, device=binned.device) - (SIZE - 1) / 2).abs() + 0.5
-    return sums, in_field.float(), (torch.maximum(from_middle, from_middle[:, None]) * (sums[1] > 0.5)).max()
-
-
-def _share_in_use(view: View, reach_px: float) -> float:
+def _share_in_use(view: View, usable: Array) -> float:
     """Of the panel's width, about its middle, that holds every pixel that can be used."""
+    reach_px = abs(np.flatnonzero(usable.any(0) | usable.any(1)) - (SIZE - 1) / 2).max(initial=0) + 0.5
     return max(2.1 * reach_px, _SMALLEST_VIEW_MM / view.imager.pixel_at_isocentre_mm.min()) / SIZE
 
 

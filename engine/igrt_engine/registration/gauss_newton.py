@@ -18,6 +18,7 @@ from igrt_engine.projection import Block, Operators
 from igrt_engine.registration.pose import LEVER_MM, posed, stepped
 
 _LONGEST_STEP_MM = 10.0
+_LEAST_EXPLAINED = 0.4
 _PATCHES = 12  # a side: errors within one patch of an image are taken to go together
 
 
@@ -29,6 +30,14 @@ class Linearisation(NamedTuple):
     instruments: Tensor  # likewise
     bone_edges: Tensor  # how strongly the bones that are matched show in each pixel
     bones: Tensor  # the DRRs of those bones alone
+
+
+class Rendered(NamedTuple):
+    """As in `Linearisation`, without the derivatives."""
+
+    drrs: Tensor
+    bone_edges: Tensor
+    bones: Tensor
 
 
 class Iterate(NamedTuple):
@@ -53,34 +62,35 @@ class Agreement(NamedTuple):
 
 def linearise(
     operators: Operators, body: Block, bones: Block, pose: Tensor, ray_matrices: Tensor, mask: Tensor, soft_share: float
-) -> Linearisation:
-    """`soft_share` of all other tissue joins the instruments, which steadies a step where little bone is in view."""
+) -> tuple[Linearisation, Tensor]:
+    """And the Jacobian of the bones alone.
+
+    `soft_share` of all other tissue joins the instruments, which steadies a step where little bone is in view.
+    """
     rays, shape = posed(pose, ray_matrices), (mask.shape[-2], mask.shape[-1])
     whole, bone = (operators.project_with_jacobian(block, rays, shape) for block in (body, bones))
     stacked = torch.cat([whole[:, :4], whole[:, 4:] / LEVER_MM, bone[:, :4], bone[:, 4:] / LEVER_MM], 1)
     filtered = band_pass(stacked.unflatten(0, (len(pose), -1)), mask[..., None, :, :])
     drrs, jacobian, alone, of_bone = filtered.split([1, 6, 1, 6], 2)
-    return Linearisation(
-        drrs[:, :, 0], jacobian, torch.lerp(of_bone, jacobian, soft_share), edge_strength(of_bone), alone[:, :, 0]
-    )
+    instruments = torch.lerp(of_bone, jacobian, soft_share)
+    return Linearisation(drrs[:, :, 0], jacobian, instruments, edge_strength(of_bone), alone[:, :, 0]), of_bone
 
 
 def edge_strength(jacobian: Tensor) -> Tensor:
     return blur(jacobian[:, :, :3].square().sum(2), 2.5).sqrt()
 
 
-def render(operators: Operators, body: Block, pose: Tensor, ray_matrices: Tensor, mask: Tensor) -> Tensor:
-    """The band-passed DRRs alone, for a step that reuses the Jacobian."""
-    drrs = operators.project(body, posed(pose, ray_matrices), (mask.shape[-2], mask.shape[-1]))
-    return band_pass(drrs.unflatten(0, (len(pose), -1)), mask)
+def take_step(last: Iterate, xrays: Tensor, weights: Tensor, at: Linearisation, far: bool = False) -> Iterate:
+    """`xrays` are band-passed, and `at` is the linearisation about `last.pose`.
 
-
-def take_step(last: Iterate, xrays: Tensor, weights: Tensor, at: Linearisation) -> Iterate:
-    """`xrays` are band-passed, and `at` is the linearisation about `last.pose`."""
+    Least squares falls short where the images are still a pixel apart, so from `far` the step is lengthened.
+    """
     residual = residual_of(xrays, at.drrs, weights)
     # Reweighting: each pixel counts by how well its neighbourhood is explained.
-    instruments = at.instruments * (weights / local_power(residual, weights, 2.5, floor=0.2))[:, :, None]
-    solved, covariance = _least_squares(instruments, at.jacobian, residual)
+    trusted = weights / local_power(residual, weights, 2.5, floor=0.2)
+    solved, covariance = _least_squares(at.instruments * trusted[:, :, None], at.jacobian, residual)
+    if far:
+        solved = solved / _explained(residual, at.drrs, trusted * at.bone_edges**2).clamp(_LEAST_EXPLAINED, 1)
     taken = _anderson_accelerated(solved, last)
     taken = taken * (_LONGEST_STEP_MM / taken.norm(dim=1, keepdim=True).clamp(min=_LONGEST_STEP_MM))
     return Iterate(stepped(last.pose, taken), solved, taken, covariance)
@@ -92,12 +102,18 @@ def residual_of(xrays: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
     return xrays * (powers[0] / powers[1]).sqrt() - drrs
 
 
-def agreement(xrays: Tensor, weights: Tensor, at: Linearisation) -> Agreement:
-    first, second, alone = (contrast_normalised(each, weights) for each in (xrays, at.drrs, at.bones))
+def agreement(xrays: Tensor, weights: Tensor, at: Linearisation | Rendered) -> Agreement:
+    first, second, alone = contrast_normalised(torch.stack([xrays.expand_as(at.drrs), at.drrs, at.bones]), weights)
     on_edges = weights * at.bone_edges
     pooled = weighted_ncc(*(each.flatten(1, 2) for each in (first, second, on_edges)))
     found = weighted_ncc(first, second, weights), pooled, weighted_ncc(first, alone, on_edges)
     return Agreement(*(each.nan_to_num() for each in found))
+
+
+def _explained(residual: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
+    """[guess, 1]: the slope of the X-rays' regression on the DRRs, which is about the share of a step that is found."""
+    weighted = (weights * drrs).flatten(1)
+    return 1 + (weighted * residual.flatten(1)).sum(1, True) / ((weighted * drrs.flatten(1)).sum(1, True) + 1e-20)
 
 
 def _least_squares(instruments: Tensor, jacobian: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,86 +1,45 @@
 """The six-axis match of the whole skeleton: an exhaustive search, then Gauss-Newton from coarse to fine."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from igrt_engine.geometry import Array, Move, Placement
-from igrt_engine.imaging.similarity import band_pass
 from igrt_engine.projection import Block, Operators
 from igrt_engine.projection.operators import widened_rays
 from igrt_engine.projection.scan_ends import weights_within_scan
 from igrt_engine.projection.transfers import downloaded
-from igrt_engine.registration.gauss_newton import (
-    Agreement,
-    Iterate,
-    Linearisation,
-    agreement,
-    linearise,
-    render,
-    take_step,
-)
+from igrt_engine.registration.candidates import Candidates, raced
+from igrt_engine.registration.descent import Descent, Effort
 from igrt_engine.registration.pose import LEVER_MM, pose_of, posed, setup_error_of
 from igrt_engine.registration.pyramid import Binned, Pyramid
-from igrt_engine.registration.search import GUESSES, Guesses, search
-from igrt_engine.registration.skeleton import FADE_MM, Level, Skeleton
-from igrt_engine.registration.two_views import Slides, best_slides, common_axis
+from igrt_engine.registration.readings import basic_readings, of_every_reading
+from igrt_engine.registration.search import (
+    GUESSES,
+    Guesses,
+    best_guesses,
+    best_scores,
+    levelled,
+    margin_for,
+    ncc_at_every_shift,
+    search,
+    shift_scores,
+)
+from igrt_engine.registration.skeleton import FADE_MM, Skeleton
+from igrt_engine.registration.two_views import best_slides
 
 SURE = 0.9  # an agreement on bone that no wrong pose or wrong reading of the images comes near
 _SEARCH_MM, _SECOND_SEARCH_MM = 60.0, 36.0
-_BONES_SAY, _NEARLY_AS_WELL = 0.7, 0.92
-_SAME_MM, _DISTINCT_MM = 2.5, 8.0
-_STALE_VOXELS = 0.35  # a Jacobian is reused until the pose has moved this far; an older one holds it back
-_CONVERGED_VOXELS = 0.04
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How the match is refined at one size of image."""
-
-    soft_share: float  # of soft tissue in the instruments
-    most_steps: int
-
-
-_COARSE, _MIDDLE, _FINE, _FOLLOWING = Effort(1.0, 5), Effort(0.05, 5), Effort(0.02, 10), Effort(0.05, 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """Guesses after refinement at one size."""
-
-    poses: Array  # [guess, 3, 4]
-    covariances: Array
-    last_step_mm: Array  # [guess]
-    agreement: Array  # [guess, view]
-    on_bone: Array  # [guess]
-    bone_alone: Array  # [guess, view]
-    drrs: Tensor  # [guess, 2, view, n, n], of the body and of its bones: band-passed, from before the last step
-    bone_edges: Tensor  # [guess, view, n, n]
-
-    @property
-    def score(self) -> Array:
-        return 0.75 * self.on_bone + 0.25 * self.agreement.mean(1)
-
-    @property
-    def rank(self) -> Array:
-        """A deep breath can move the soft tissue by just one vertebra, so between rivals the bones say more."""
-        return (1 - _BONES_SAY) * self.score + _BONES_SAY * self.bone_alone.mean(1)
-
-    def spread_mm(self, best: int) -> float:
-        """How far from that guess another ended that fits nearly as well, but is too near to be called a rival."""
-        apart_mm = np.linalg.norm(self.poses[:, :, 3] - self.poses[best, :, 3], axis=1)
-        return float(
-            apart_mm[(self.rank >= _NEARLY_AS_WELL * self.rank[best]) & (apart_mm <= _DISTINCT_MM)].max(initial=0)
-        )
-
-    def leaders(self) -> tuple[int, int | None]:
-        """The best guess, and the best of those that ended somewhere clearly different."""
-        order, places = np.argsort(-self.rank).tolist(), self.poses[:, :, 3]
-        apart = (k for k in order if np.linalg.norm(places[k] - places[order[0]]) > _DISTINCT_MM)
-        return order[0], next(apart, None)
+_SAME_MM = 2.5
+_CLOSE_RIVAL = 0.85  # the share of the best rank from which a rival is refined to the end
+_COARSE, _MIDDLE, _FINE = Effort(1.0, 0.2, far=False), Effort(0.05, 0.15, far=True), Effort(0.02, 0.25, far=True)
+_COARSE_TURNS, _MIDDLE_TURNS, _FOLLOWING_TURNS = 4, 4, 2
+_FINE_TURNS, _FINE_ROUNDS = 2, 3  # the host waits after each round
+_UNTAKEN = 0.15  # the share of a settled step that counts as still to go; the radius for disagreement covers more
+_WHOLE_FIELD = 0.9  # the share of the images that can be used
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +57,30 @@ class Match:
     views_apart_mm: float  # how far the two views disagree along the axis that both see
     on_bone_apart: float  # the lesser of their agreements, if each may slide along that axis
     bone_alone: tuple[float, ...]  # of each image with the DRR of its still bones alone, likewise
-    tracked: bool  # it started from the last answer
+    search_scores: tuple[float, ...]  # the best of the images as they are, and then with each misreading undone
+    collimated: bool  # a search found much of the images unusable
+
+    @property
+    def tracked(self) -> bool:
+        """It started from the last answer, with no search."""
+        return not self.search_scores
+
+
+class _Contenders(NamedTuple):
+    """At the middle size."""
+
+    candidates: Candidates
+    search_scores: tuple[float, ...] = ()
+    collimated: bool = False
+
+
+class _Fit(NamedTuple):
+    """One guess at the finest size. The rest is as in `Match`."""
+
+    candidate: Candidates
+    views_apart_mm: float
+    on_bone_apart: float
+    bone_alone: tuple[float, ...]
 
 
 def match_skeleton(
@@ -106,17 +88,21 @@ def match_skeleton(
 ) -> Match:
     """`start` is a set-up error that is already nearly right, as when tracking. `thorough` takes no short cut."""
     if start is None:
-        first = _search_and_approach(skeleton, pyramid, thorough)
+        first, search_scores, collimated = _search_and_approach(skeleton, pyramid, thorough)
     else:
-        first = _refine(skeleton, pyramid.middle, pose_of(start, placement)[None], _FOLLOWING)
+        descent = Descent.of(skeleton, pyramid.middle, _MIDDLE, skeleton.device.tensor(pose_of(start, placement)[None]))
+        figures = Candidates.figures(descent, descent.after(_FOLLOWING_TURNS))
+        first, search_scores, collimated = _Contenders(Candidates(*downloaded(*figures)))
     best, second = first.leaders()
-    fit, rival = _refine(skeleton, pyramid.fine, first.poses[best, None], _FINE), 0.0
-    if second is not None and first.rank[second] > 0.85 * first.rank[best] > 0.2:  # too close to call yet
-        fits = [fit, _refine(skeleton, pyramid.fine, first.poses[second, None], _FINE)]
-        both = _joined(fits)
+    fits, winner, rival = [_finished(skeleton, pyramid.fine, first.poses[best])], 0, 0.0
+    if second is not None and first.rank[second] > _CLOSE_RIVAL * first.rank[best] > 0.2:  # too close to call yet
+        fits.append(_finished(skeleton, pyramid.fine, first.poses[second]))
+        both = fits[0].candidate + fits[1].candidate
         winner, loser = both.leaders()
-        fit, rival = fits[winner], 0.0 if loser is None else both.rank[loser] / max(both.rank[winner], 1e-6)
-    variance = fit.covariances[0].diagonal().astype(float).reshape(2, 3).sum(1) + fit.last_step_mm[0] ** 2
+        rival = 0.0 if loser is None else both.rank[loser] / max(both.rank[winner], 1e-6)
+    fit = fits[winner].candidate
+    untaken_mm = np.linalg.norm(fit.last_steps) * (_UNTAKEN if fit.settled[0] else 1)
+    variance = fit.covariances[0].diagonal().astype(float).reshape(2, 3).sum(1) + untaken_mm**2
     return Match(
         pyramid,
         placement,
@@ -128,182 +114,146 @@ def match_skeleton(
         float(rival),
         first.spread_mm(best),
         float(first.score[best]),
-        *_views_apart(skeleton, pyramid.fine, fit),
-        start is not None,
+        *fits[winner][1:],
+        search_scores,
+        collimated,
     )
-
-
-def _views_apart(skeleton: Skeleton, level: Binned, fit: Candidates) -> tuple[float, float, tuple[float, ...]]:
-    if len(level.images) == 1:
-        return 0.0, float(fit.on_bone[0]), tuple(fit.bone_alone[0].tolist())
-    along_px, device = level.pixels_per_mm @ common_axis(level.pixels_per_mm), skeleton.device
-    given = level.images, fit.drrs[0], level.mask, fit.bone_edges[0], device.tensor(along_px)
-    slides_mm, agreements, alone = downloaded(*device.run(_slides, *given))
-    return abs(float(slides_mm[1] - slides_mm[0])), float(agreements.min()), tuple(alone.tolist())
-
-
-def _slides(images: Tensor, drrs: Tensor, mask: Tensor, bone_edges: Tensor, along_px: Tensor) -> Slides:
-    return best_slides(band_pass(images, mask), drrs, mask, bone_edges, along_px)
 
 
 def warm_up_match(skeleton: Skeleton, pyramid: Pyramid, placement: Placement, thorough: bool) -> Match:
     """`thorough`, for capturing graphs, also takes every rare path with every number of guesses."""
-    match, device = match_skeleton(skeleton, pyramid, placement, thorough=thorough), skeleton.device
+    match = match_skeleton(skeleton, pyramid, placement, thorough=thorough)
     pose = pose_of(match.setup_error.then(Move(1, 1, 1)), placement)  # a step of nothing would prove nothing
-    for level, effort in zip(pyramid, (_COARSE, _MIDDLE, _FINE)) if thorough else ():
-        for guesses in range(1, 2 if level is pyramid.fine else GUESSES + 1):
-            poses, body = device.tensor(np.tile(pose, (guesses, 1, 1))), skeleton.level_for(level.pixel_mm).body
-            step, _, (xrays, weights, at) = iterated = _iterate(skeleton, level, poses, replace(effort, most_steps=1))
-            device.run(_step_again, device.operators, body, step, xrays, level.ray_matrices, level.mask, weights, at)
-            _candidates(skeleton, iterated)
+    for guesses in range(1, GUESSES + 1) if thorough else ():
+        poses = skeleton.device.tensor(np.tile(pose, (guesses, 1, 1)))
+        Descent.of(skeleton, pyramid.coarse, _COARSE, poses).after(1)
+        descent = Descent.of(skeleton, pyramid.middle, _MIDDLE, poses)
+        Candidates.figures(descent, descent.after(1))
     return match
 
 
-def search_body(skeleton: Skeleton, coarse: Binned, images: Tensor, mask: Tensor) -> tuple[Array, ...]:
-    """The `Guesses` for each reading of the images, about the planned set-up."""
-    body, planned = skeleton.level_for(coarse.pixel_mm).body, np.eye(3, 4)[None]
-    return _search(skeleton, body, coarse, planned, _SEARCH_MM, images, mask)
+def search_body(skeleton: Skeleton, coarse: Binned) -> tuple[Guesses, Tensor]:
+    """About the planned set-up. And the best score of each reading of the images, as in `Match`."""
+    body, device = skeleton.level_for(coarse.pixel_mm).body, skeleton.device
+    where = coarse.ray_matrices, coarse.pixels_per_mm, margin_for(coarse.pixel_mm, _SEARCH_MM, coarse.size)
+    return device.run(_searched_body, device.operators, body, skeleton.ends, *where, coarse.images, coarse.mask)
 
 
-def approach(skeleton: Skeleton, coarse: Binned, middle: Binned, guesses: Array) -> Candidates:
-    rough = _iterate(skeleton, coarse, skeleton.device.tensor(guesses), _COARSE).step.pose
-    return _candidates(skeleton, _iterate(skeleton, middle, rough, _MIDDLE))
+def approach(skeleton: Skeleton, coarse: Binned, middle: Binned, guesses: Tensor) -> Descent:
+    """Refines them at the coarse size, and sets out at the middle one."""
+    rough = Descent.of(skeleton, coarse, _COARSE, guesses).after(_COARSE_TURNS).step.pose
+    return Descent.of(skeleton, middle, _MIDDLE, rough)
 
 
-def _search_and_approach(skeleton: Skeleton, pyramid: Pyramid, thorough: bool) -> Candidates:
-    coarse, middle, _ = pyramid
-    guesses, scores = (each[0] for each in search_body(skeleton, coarse, coarse.images[None], coarse.mask[None]))
-    close = bool(scores[1] > 0.97 * scores[0])
-    first = approach(skeleton, coarse, middle, guesses[:1])
-    if thorough or close or first.on_bone[0] < SURE or first.agreement.min() < SURE - 0.1:
-        return _reconsider(skeleton, pyramid, first, guesses[1:], thorough)
-    return first
+def _search_and_approach(skeleton: Skeleton, pyramid: Pyramid, thorough: bool) -> _Contenders:
+    """A GPU cannot tell without a wait whether the fit is sure, so there the bones are searched for in any case."""
+    (coarse, middle, _), device = pyramid, skeleton.device
+    guesses, reading_scores = search_body(skeleton, coarse)
+    descent = approach(skeleton, coarse, middle, guesses.poses[0, :1])
+    poses, *_, views, on_bone, _ = figures = Candidates.figures(descent, descent.after(_MIDDLE_TURNS))
+    sure, usable = device.run(_sure_and_usable, guesses.scores, views, on_bone, middle.mask)
+    near = guesses if device.knows(sure) and not thorough else _search_bones(skeleton, middle, poses)
+    is_sure, share, scores, found, found_scores, *fields = downloaded(sure, usable, reading_scores, *near, *figures)
+    first = _Contenders(Candidates(*fields), tuple(scores.tolist()), bool(share < _WHOLE_FIELD))
+    if is_sure and not thorough:
+        return first
+    rivals = _reconsidered(skeleton, pyramid, first, found[0], found_scores[0], guesses.poses[0, 1:], thorough)
+    return first._replace(candidates=rivals)
 
 
-def _search(
-    skeleton: Skeleton, block: Block, level: Binned, pose: Array, reach_mm: float, images: Tensor, mask: Tensor
-) -> tuple[Array, ...]:
-    device = skeleton.device
-    where = device.tensor(pose), level.ray_matrices, device.tensor(level.pixels_per_mm), reach_mm
-    return downloaded(*device.run(_searched, device.operators, block, skeleton.ends, *where, images, mask))
+def _sure_and_usable(search_scores: Tensor, views: Tensor, on_bone: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    alone = search_scores[0, 1] <= 0.97 * search_scores[0, 0]
+    return (alone & (on_bone[0] >= SURE) & (views.amin() >= SURE - 0.1)).float(), mask.mean()
 
 
-def _searched(
+def _reconsidered(
+    skeleton: Skeleton,
+    pyramid: Pyramid,
+    first: _Contenders,
+    near: Array,
+    near_scores: Array,
+    others: Tensor,
+    thorough: bool,
+) -> Candidates:
+    """The soft tissue has changed and may have misled the search, so try what a search on the bones alone finds.
+
+    That also finds the next vertebra up or down, which the answer then has to beat.
+    """
+    (coarse, middle, fine), device, known = pyramid, skeleton.device, first.candidates
+
+    def shortfall(now: Candidates) -> Array:
+        return _CLOSE_RIVAL * max(known.rank.max(), now.rank.max()) - now.rank
+
+    def with_rivals(found: Array, scores: Array) -> Candidates:
+        new = np.linalg.norm(found[:, :, 3] - first.candidates.poses[:, :, 3], axis=1) > _SAME_MM
+        worth = found if thorough else found[new & (scores > 0.7 * scores[0])]
+        if not len(worth):
+            return known
+        return raced(Descent.of(skeleton, middle, _MIDDLE, device.tensor(worth)), known, shortfall)
+
+    known = with_rivals(near, near_scores)
+    if thorough or first.collimated or known.on_bone.max() < 0.7:  # the turn that the body gave may be wrong as well
+        # A small field holds too few landmarks for the coarser images.
+        for level in (middle, fine) if thorough else (fine if first.collimated else middle,):
+            found, scores = downloaded(*_search_bones(skeleton, level, device.tensor(np.eye(3, 4)[None])))
+            known = with_rivals(found[0], scores[0])
+        known = raced(approach(skeleton, coarse, middle, others), known, shortfall)
+    return known
+
+
+def _finished(skeleton: Skeleton, fine: Binned, pose: Array) -> _Fit:
+    descent = Descent.of(skeleton, fine, _FINE, skeleton.device.tensor(pose[None]))
+    for _ in range(_FINE_ROUNDS):
+        turn = descent.after(_FINE_TURNS)
+        figures = Candidates.figures(descent, turn)
+        given = descent.xrays, turn.rendered, fine.mask, descent.weights, fine.pixels_per_mm
+        slides = skeleton.device.run(best_slides, *given) if len(fine.names) == 2 else ()
+        fetched = downloaded(*figures, *slides)
+        if (fit := Candidates(*fetched[: len(figures)])).settled[0]:
+            break
+        descent = replace(descent, start=turn.onward)
+    if not slides:
+        return _Fit(fit, 0.0, float(fit.on_bone[0]), tuple(fit.bone_alone[0].tolist()))
+    slides_mm, agreements, alone = fetched[len(figures) :]
+    return _Fit(fit, abs(float(slides_mm[1] - slides_mm[0])), float(agreements.min()), tuple(alone.tolist()))
+
+
+def _search_bones(skeleton: Skeleton, level: Binned, pose: Tensor) -> Guesses:
+    bones, device = skeleton.level_for(level.pixel_mm).bones, skeleton.device
+    where = pose, level.ray_matrices, level.pixels_per_mm, margin_for(level.pixel_mm, _SECOND_SEARCH_MM, level.size)
+    return device.run(_searched_bones, device.operators, bones, skeleton.ends, *where, level.images, level.mask)
+
+
+def _searched_bones(
     operators: Operators,
-    block: Block,
+    bones: Block,
     ends: Block,
     pose: Tensor,
     rays: Tensor,
     pixels_per_mm: Tensor,
-    reach_mm: float,
+    margin: int,
     images: Tensor,
     mask: Tensor,
 ) -> Guesses:
-    size = mask.shape[-1]
-    weights = weights_within_scan(operators, ends, posed(pose, widened_rays(rays, size // 2)), 2 * size, FADE_MM)
-    return search(operators, block, pose, rays, pixels_per_mm, reach_mm, weights, images, mask)
+    weights = _wide_weights(operators, ends, posed(pose, rays), mask.shape[-1], margin)
+    return search(operators, bones, pose, rays, pixels_per_mm, _SECOND_SEARCH_MM, weights, images[None], mask[None])
 
 
-def _reconsider(skeleton: Skeleton, pyramid: Pyramid, first: Candidates, others: Array, thorough: bool) -> Candidates:
-    """The soft tissue has changed and may have misled the search, so look again with the bones alone.
-
-    That also finds the next vertebra up or down, which the answer then has to beat.
-    """
-    coarse, middle, fine = pyramid
-    collimated = pyramid.collimated
-
-    def near(pose: Array, level: Binned = middle) -> list[Candidates]:
-        bones = skeleton.level_for(level.pixel_mm).bones
-        found, scores = _search(skeleton, bones, level, pose, _SECOND_SEARCH_MM, level.images[None], level.mask[None])
-        new = np.linalg.norm(found[0, :, :, 3] - first.poses[:, :, 3], axis=1) > _SAME_MM
-        worth = found[0] if thorough else found[0, new & (scores[0] > 0.7 * scores[0, 0])]
-        return [_refine(skeleton, middle, worth, _MIDDLE)] if len(worth) else []
-
-    fit = _joined([first, *near(first.poses)])
-    if thorough or collimated or fit.on_bone.max() < 0.7:  # the turn that the body gave may be wrong as well
-        planned = np.eye(3, 4)[None]
-        # A small field holds too few landmarks for the coarser images.
-        levels = (middle, fine) if thorough else (fine if collimated else middle,)
-        again = (each for level in levels for each in near(planned, level))
-        fit = _joined([fit, *again, approach(skeleton, coarse, middle, others)])
-    return fit
-
-
-def _joined(fits: list[Candidates]) -> Candidates:
-    columns = zip(*(vars(fit).values() for fit in fits))
-    joined: list[Any] = [torch.cat(each) if isinstance(each[0], Tensor) else np.concatenate(each) for each in columns]
-    return Candidates(*joined)
-
-
-class _Descent(NamedTuple):
-    step: Iterate
-    last_step_mm: Array
-    compared: tuple[Tensor, Tensor, Linearisation]  # the X-rays, their weights and the DRRs, before the last step
-
-
-def _refine(skeleton: Skeleton, level: Binned, poses: Array, effort: Effort) -> Candidates:
-    return _candidates(skeleton, _iterate(skeleton, level, skeleton.device.tensor(poses), effort))
-
-
-def _candidates(skeleton: Skeleton, iterated: _Descent) -> Candidates:
-    step, lengths_mm, compared = iterated
-    found, drrs, bone_edges = skeleton.device.run(_scored, *compared)
-    poses, covariances, views, on_bone, alone = downloaded(step.pose, step.covariance, *found)
-    return Candidates(poses, covariances, lengths_mm, views, on_bone, alone, drrs, bone_edges)
-
-
-def _iterate(skeleton: Skeleton, level: Binned, poses: Tensor, effort: Effort) -> _Descent:
-    device, ct, rays, mask = skeleton.device, skeleton.level_for(level.pixel_mm), level.ray_matrices, level.mask
-    (xrays, step), stale_mm = device.run(_begun, level.images, mask, poses), np.inf
-    for _ in range(effort.most_steps):
-        if stale_mm > _STALE_VOXELS * ct.voxel_mm:
-            given = device.operators, ct, skeleton.ends, step, xrays, rays, mask, effort.soft_share
-            (step, weights, at), stale_mm = device.run(_step_afresh, *given), 0.0
-        else:
-            step, drrs = device.run(_step_again, device.operators, ct.body, step, xrays, rays, mask, weights, at)
-            at = at._replace(drrs=drrs)
-        lengths_mm = np.linalg.norm(downloaded(step.taken)[0], axis=1)
-        stale_mm += lengths_mm.max()
-        if lengths_mm.max() < _CONVERGED_VOXELS * ct.voxel_mm:
-            break
-    return _Descent(step, lengths_mm, (xrays, weights, at))
-
-
-def _begun(images: Tensor, mask: Tensor, poses: Tensor) -> tuple[Tensor, Iterate]:
-    return band_pass(images, mask), Iterate.before_first(poses)
-
-
-def _step_afresh(
-    operators: Operators,
-    ct: Level,
-    ends: Block,
-    last: Iterate,
-    xrays: Tensor,
-    rays: Tensor,
-    mask: Tensor,
-    soft_share: float,
-) -> tuple[Iterate, Tensor, Linearisation]:
-    """With new weights and a new Jacobian."""
-    within_scan = weights_within_scan(operators, ends, posed(last.pose, rays), mask.shape[-1], FADE_MM)
-    weights = mask * within_scan.unflatten(0, (len(last.pose), -1))
-    at = linearise(operators, ct.body, ct.bones, last.pose, rays, mask, soft_share)
-    return take_step(last, xrays, weights, at), weights, at
-
-
-def _step_again(
+def _searched_body(
     operators: Operators,
     body: Block,
-    last: Iterate,
-    xrays: Tensor,
+    ends: Block,
     rays: Tensor,
+    pixels_per_mm: Tensor,
+    margin: int,
+    images: Tensor,
     mask: Tensor,
-    weights: Tensor,
-    at: Linearisation,
-) -> tuple[Iterate, Tensor]:
-    """With new DRRs alone."""
-    drrs = render(operators, body, last.pose, rays, mask)
-    return take_step(last, xrays, weights, at._replace(drrs=drrs)), drrs
+) -> tuple[Guesses, Tensor]:
+    weights, planned = _wide_weights(operators, ends, rays, mask.shape[-1], margin), torch.eye(3, 4, device=mask.device)
+    ncc = ncc_at_every_shift(operators, body, rays, weights, *map(basic_readings, levelled(images, mask)))
+    scores = shift_scores(of_every_reading(ncc), pixels_per_mm, _SEARCH_MM)
+    return best_guesses(scores[:1], planned[None], pixels_per_mm, _SEARCH_MM), best_scores(scores)
 
 
-def _scored(xrays: Tensor, weights: Tensor, at: Linearisation) -> tuple[Agreement, Tensor, Tensor]:
-    return agreement(xrays, weights, at), torch.stack([at.drrs, at.bones], 1), weights * at.bone_edges
+def _wide_weights(operators: Operators, ends: Block, rays: Tensor, size: int, margin: int) -> Tensor:
+    return weights_within_scan(operators, ends, widened_rays(rays, margin), size + 2 * margin, FADE_MM)

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from igrt_engine.geometry import Array, Placement
+from igrt_engine.geometry import Placement
 from igrt_engine.imaging.filters import rebin
-from igrt_engine.imaging.views import View, ray_matrices_about_isocentre
+from igrt_engine.imaging.views import SIZE, View, ray_matrices_about_isocentre
+from igrt_engine.projection.operators import rebinned_rays
 from igrt_engine.runtime.backend import Device
 
 SIZES = (32, 64, 128)
-_WHOLE_FIELD = 0.9  # the share of the images that can be used
 
 
 class Binned(NamedTuple):
@@ -21,9 +21,13 @@ class Binned(NamedTuple):
     images: Tensor  # [view, n, n]
     mask: Tensor  # 1, and 0 where a pixel cannot be used
     ray_matrices: Tensor  # [view, 3, 4]
-    pixels_per_mm: Array  # [view, 2, 3]: how far the isocentre's image moves for each millimetre along LPS
+    pixels_per_mm: Tensor  # [view, 2, 3]: how far the isocentre's image moves for each millimetre along LPS
     pixel_mm: float
     names: tuple[str, ...]  # of the imagers
+
+    @property
+    def size(self) -> int:
+        return self.mask.shape[-1]
 
 
 class Pyramid(NamedTuple):
@@ -31,26 +35,22 @@ class Pyramid(NamedTuple):
     middle: Binned
     fine: Binned
 
-    @property
-    def collimated(self) -> bool:
-        return float(self.middle.mask.mean()) < _WHOLE_FIELD
-
 
 def pyramid_of(views: tuple[View, ...], placement: Placement, device: Device) -> Pyramid:
-    to_room, isocentre = placement.lps_to_room(), placement.isocentre_lps_mm
-    names, levels = tuple(view.imager.name for view in views), []
-    for size, (images, mask) in zip(SIZES, device.run(_at_each_size, *(view.sums for view in views))):
-        imagers = [view.imager.resized((size, size)) for view in views]
-        rays = device.tensor(ray_matrices_about_isocentre(imagers, placement))
-        motion = np.array([each.pixels_per_mm(to_room, isocentre) for each in imagers], np.float32)
-        pixel_mm = float(np.mean([imager.pixel_at_isocentre_mm for imager in imagers]))
-        levels.append(Binned(images, mask, rays, motion, pixel_mm, names))
-    return Pyramid(*levels)
+    imagers, to_room = [view.imager for view in views], placement.lps_to_room()
+    motion = np.array([each.pixels_per_mm(to_room, placement.isocentre_lps_mm) for each in imagers])
+    geometry = np.concatenate([ray_matrices_about_isocentre(imagers, placement), motion.swapaxes(1, 2)], 2)
+    levels = device.run(_at_each_size, device.tensor(geometry), *(view.sums for view in views))
+    field_mm = SIZE * float(np.mean([each.pixel_at_isocentre_mm for each in imagers]))
+    names = tuple(each.name for each in imagers)
+    return Pyramid(*(Binned(*level, field_mm / size, names) for size, level in zip(SIZES, levels)))
 
 
-def _at_each_size(*each_views_sums: Tensor) -> list[tuple[Tensor, Tensor]]:
+def _at_each_size(geometry: Tensor, *each_views_sums: Tensor) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """`geometry` is the ray matrices, and beside them the pixels per millimetre, of the views themselves."""
     stacked, levels = torch.stack(each_views_sums, 1), []
     for size in SIZES[::-1]:
         sums, share = stacked = rebin(stacked, (size, size))
-        levels.append((sums / share.clamp(min=1e-3), (2 * share - 1).clamp(0, 1)))
+        rays, motion = rebinned_rays(geometry[..., :4], SIZE / size), geometry[..., 4:].mT * (size / SIZE)
+        levels.append((sums / share.clamp(min=1e-3), (2 * share - 1).clamp(0, 1), rays, motion))
     return levels[::-1]

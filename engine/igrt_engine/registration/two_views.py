@@ -8,8 +8,10 @@ from torch import Tensor
 
 from igrt_engine.geometry import Array
 from igrt_engine.imaging.similarity import contrast_normalised
+from igrt_engine.registration.gauss_newton import Rendered
+from igrt_engine.registration.search import axes_of
 
-_REACH_MM, _STEP_MM = 12.0, 0.1  # less than the distance to the next vertebra
+_REACH_MM, _STEP_MM = 12.0, 0.5  # less than the distance to the next vertebra, and than half a pixel
 
 
 class Slides(NamedTuple):
@@ -26,20 +28,30 @@ def common_axis(pixels_per_mm: Array) -> Array:
     return axis / np.linalg.norm(axis)
 
 
-def best_slides(xrays: Tensor, drrs: Tensor, mask: Tensor, bone_edges: Tensor, along_px: Tensor) -> Slides:
-    """Band-passed images are [view, n, n], and `along_px` is [view, 2] for each millimetre of the common axis.
+def best_slides(xrays: Tensor, rendered: Rendered, mask: Tensor, weights: Tensor, pixels_per_mm: Tensor) -> Slides:
+    """For one guess. `xrays` are band-passed.
 
-    `drrs` are [2, view, n, n], of the body and of its bones, and have an equal say, so that a breath has not.
+    The DRRs of the body and of its bones have an equal say, so that a breath has not.
     The weighted NCC is read between pixels from its Fourier series, since interpolation would favour whole pixels.
     """
-    size, weights = xrays.shape[-1], mask * bone_edges
-    xrays, drrs = (contrast_normalised(each, mask) * mask for each in (xrays, drrs))
-    fixed = torch.fft.fft2(torch.stack([weights * xrays, weights]))[:, None]
-    spectra = fixed * torch.fft.fft2(torch.stack([drrs, drrs**2])).conj() / size**2
+    size, weights = xrays.shape[-1], mask * weights[0] * rendered.bone_edges[0]
+    along_px = pixels_per_mm @ axes_of(pixels_per_mm)[0, 0]
+    levelled = contrast_normalised(torch.cat([xrays[None], rendered.drrs, rendered.bones]), mask) * mask
+    xrays, drrs = levelled[0], levelled[1:]
+    transforms = torch.fft.rfft2(torch.stack([weights * xrays, *drrs, weights, *drrs**2]).unflatten(0, (2, 3)))
+    spectra = transforms[:, :1] * transforms[:, 1:].conj()
     slides_mm = torch.arange(-_REACH_MM, _REACH_MM + _STEP_MM / 2, _STEP_MM, device=xrays.device)
-    phases = slides_mm[:, None] * along_px[..., None, None] * torch.fft.fftfreq(size, device=xrays.device)
-    columns, rows = torch.polar(torch.ones_like(phases), 2 * torch.pi * phases).unbind(1)
-    product, power = ((rows @ spectra) * columns).sum(-1).real
+    phases = (
+        2 * torch.pi * slides_mm[:, None] * along_px[..., None, None] * torch.fft.fftfreq(size, device=xrays.device)
+    )
+    columns, rows = torch.view_as_complex(torch.stack([phases.cos(), phases.sin()], -1)).unbind(1)
+    column = torch.arange(size // 2 + 1, device=xrays.device)
+    counted = (2 - (column % (size // 2) == 0).float()) / size**2  # the other half of a spectrum is its mirror image
+    product, power = (((rows @ spectra) * columns[..., : len(column)]).real * counted).sum(-1)
     ncc = product / (power.clamp(min=0) * (weights * xrays**2).sum((1, 2))[:, None] + 1e-12).sqrt()
-    where = ncc.sum(0).argmax(1)
-    return Slides(slides_mm[where], *ncc.take_along_dim(where[None, :, None], 2)[..., 0])
+    where = ncc.sum(0)[:, 1:-1].argmax(1)
+    nearest = where[None, :, None] + torch.arange(3, device=xrays.device)
+    before, at, after = ncc.take_along_dim(nearest, 2).unbind(2)
+    slope, bend = (after - before) / 2, before + after - 2 * at  # of a parabola through those three
+    steps = (-slope.sum(0) / bend.sum(0).clamp(max=-1e-9)).clamp(-1, 1)
+    return Slides(slides_mm[1:][where] + steps * _STEP_MM, *(at + steps * (slope + steps * bend / 2)))

@@ -18,6 +18,7 @@ _ARITHMETIC = {
     **{"mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}", "reciprocal": "1 / {0}", "abs": "magnitude({0})"},
     **{name: f"{name}f({{0}})" for name in ("sqrt", "exp", "log", "floor", "ceil", "sin", "cos", "tanh")},
     **{"rsqrt": "1 / sqrtf({0})", "round": "rintf({0})", "hypot": "hypotf({0}, {1})"},
+    "sign": "({0} > 0) - ({0} < 0)",
     **{"copysign": "copysignf({0}, {1})", "lerp": "lerp_between({0}, {1}, {2})", "where": "{0} ? {1} : {2}"},
     **dict.fromkeys(("maximum", "clamp_min"), "Most::join({0}, {1})"),
     **dict.fromkeys(("minimum", "clamp_max"), "Least::join({0}, {1})"),
