@@ -32,7 +32,7 @@ def cells_to_mm(count: int, device: torch.device) -> Tensor:
 
 @cache
 def mm_to_cells(count: int, device: torch.device) -> Tensor:
-    return cells_to_mm(count, torch.device("cpu")).inverse()[:3].to(device)
+    return cells_to_mm(count, torch.device("cpu")).inverse()[:3].contiguous().to(device)
 
 
 def deformation_of(field_mm: Tensor, to_mm: Tensor | None = None) -> DeformationField:

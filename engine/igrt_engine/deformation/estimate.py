@@ -1,33 +1,31 @@
 """Today's anatomy by the guided network: rounds of re-projecting, comparing and correcting a deformation field."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from igrt_engine.deformation.cube import FIELD, FIELD_MM, VOXELS, deformation_of, deformed
+from igrt_engine.deformation.background import Background, drrs_of_part, rays_for
+from igrt_engine.deformation.cube import FIELD, VOXELS, deformation_of, deformed
 from igrt_engine.deformation.network_inputs import NetworkInputs, Observed, compare, observe
+from igrt_engine.deformation.on_device import VolumeOnDevice, field_on
 from igrt_engine.deformation.prepared import Cube
 from igrt_engine.deformation.refinement import refine
 from igrt_engine.deformation.unexplained import BROAD_PIXELS, unexplained
 from igrt_engine.domain import Anatomy, Volume
-from igrt_engine.errors import BackendError
 from igrt_engine.geometry import Array, Grid, Move, Placement, Transform
 from igrt_engine.geometry.frames import affine
 from igrt_engine.geometry.move import turn
 from igrt_engine.imaging.filters import blur
 from igrt_engine.imaging.views import View
 from igrt_engine.imaging.window import Window
-from igrt_engine.projection import Block, DeformationField, Operators, block_of, ray_matrix
+from igrt_engine.projection import Block, Operators, block_of, ray_matrix
 from igrt_engine.projection.materials import BONE_CONTRAST
-from igrt_engine.projection.operators import Layers
-from igrt_engine.projection.transfers import downloaded
-from igrt_engine.projection.volumes import lung_squeeze
 from igrt_engine.runtime.backend import Backend
 
-_WHOLE_RAYS = Layers(count=2, stretches=1, samples=3)
 _NETWORK_BLUR_MM, _REFINEMENT_BLUR_MM = 0.8, 0.3  # against aliasing, before the X-rays go onto virtual panels
 
 
@@ -56,7 +54,7 @@ class Estimate:
     broad_images: Tensor  # as in `Unexplained`
     to_broad_pixel: Tensor  # [view, 3, 4] from the cube's voxels
 
-    @property
+    @cached_property
     def rigid(self) -> Transform:
         return self.placement.displacement(self.setup_error)
 
@@ -81,7 +79,7 @@ class GuidedModel:
         observed = device.run(_observed, operators, cube, rays, sums, _blurs_px(views, _NETWORK_BLUR_MM))
         field = torch.zeros(3, FIELD, FIELD, FIELD, device=device.place)
         if start is not None:
-            field = schedule.remembered * device.tensor(start.field_mm)
+            field = schedule.remembered * field_on(device, start)
         for done, step in enumerate(schedule.steps):
             inputs, density = device.run(_compared, operators, cube, field, observed, start is None and not done)
             correction, expected_error = self.runtime.network(*inputs)
@@ -96,18 +94,10 @@ class GuidedModel:
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
         return Estimate(placement, setup_error, field, expected_error, misfit, *left)
 
-    def anatomy(self, estimate: Estimate, radius95_mm: Tensor) -> Anatomy:
-        """The field, brought to the host."""
-        maps = estimate.field_mm, radius95_mm, self.runtime.device.run(lung_squeeze, estimate.field_mm, FIELD_MM)
-        field_mm, radius_mm, squeeze = downloaded(*maps)
-        if not np.isfinite(field_mm.sum() + radius_mm.sum()):
-            raise BackendError(f"the network overflowed in {self.runtime.reason}; try another back end")
-        return Anatomy(estimate.rigid, self.cube.grid.binned(2), field_mm, radius_mm, squeeze)
-
     def volume(self, views: tuple[View, ...], estimate: Estimate) -> Volume:
         device = self.runtime.device
-        (hu,) = downloaded(device.run(_deformed_hu, device.operators, self.cube, estimate.field_mm))
-        return Volume(hu, self.cube.grid.moved(estimate.rigid))
+        hu = device.run(_deformed_hu, device.operators, self.cube, estimate.field_mm)
+        return VolumeOnDevice(hu, self.cube.grid.moved(estimate.rigid))
 
     def part_of_ct(self, excess_hu: Volume, bone: bool) -> Block:
         """A part of the sharp CT, on that CT's own voxels, for `project`."""
@@ -116,16 +106,19 @@ class GuidedModel:
         grid = Grid((slices, rows, columns), excess_hu.grid.index_to_lps @ affine(np.eye(3), [-1, -1, 0]))
         return block_of(density, grid, self.cube.centre_lps_mm, self.cube.sharp.step_mm)
 
+    def background(self, field_mm: Tensor, window: Window, without: Block) -> Background:
+        matrices, rays = window.ray_matrices(self.cube.centre_lps_mm), rays_for(window.cutting.pixels, window.pixel_mm)
+        return Background(self.cube.sharp, without, field_mm, matrices, rays)
+
     def project(self, field_mm: Tensor, window: Window, without: Block) -> Tensor:
         """[view, n, n]: the sharp DRRs of today's anatomy in a window, without one part of it."""
-        device, rays = self.runtime.device, window.ray_matrices(self.cube.centre_lps_mm)
-        given = self.cube.sharp, without, field_mm, rays, window.mask.shape[-1]
-        return device.run(_project_without, device.operators, *given)
+        background = self.background(field_mm, window, without)._replace(rays=window.cutting.pixels)
+        return background.drrs(self.runtime.device.operators, window.cutting.pixels)
 
     def project_part(self, field_mm: Tensor, window: Window, part: Block) -> Tensor:
         """The DRRs of such a part alone."""
         rays, operators = window.ray_matrices(self.cube.centre_lps_mm), self.runtime.device.operators
-        return _project_part(operators, part, deformation_of(field_mm), rays, window.mask.shape[-1])
+        return drrs_of_part(operators, part, deformation_of(field_mm), rays, window.cutting.pixels)
 
     def _ray_matrices(self, views: tuple[View, ...], placement: Placement, setup_error: Move) -> Array:
         """The network knows a blocked imager as a second view, square to the first, that is blank."""
@@ -155,21 +148,6 @@ def _left_over(operators: Operators, cube: Cube, field_mm: Tensor, observed: Obs
 
 def _deformed_hu(operators: Operators, cube: Cube, field_mm: Tensor) -> Tensor:
     return deformed(cube.planning.values, field_mm, operators).sub_(1).mul_(1000)
-
-
-def _project_without(
-    operators: Operators, ct: Block, part: Block, field_mm: Tensor, rays: Tensor, pixels: int
-) -> Tensor:
-    deformation, shape = deformation_of(field_mm), (pixels, pixels)
-    whole = operators.project_layers(ct, deformation, _WHOLE_RAYS, rays, shape)
-    return whole.sum(1) - _project_part(operators, part, deformation, rays, pixels)
-
-
-def _project_part(
-    operators: Operators, part: Block, deformation: DeformationField, rays: Tensor, pixels: int
-) -> Tensor:
-    unsqueezed = replace(deformation, squeeze=torch.zeros_like(deformation.squeeze))  # that part is no lung
-    return operators.project_layers(part, unsqueezed, _WHOLE_RAYS, rays, (pixels, pixels)).sum(1)
 
 
 def _blurs_px(views: tuple[View, ...], sigma_mm: float) -> tuple[float, ...]:

@@ -35,9 +35,8 @@ class Anatomy:
 
     def radius_at(self, today_lps_mm: ArrayLike) -> Array:
         """The 95 % radius of whatever lies at [..., 3] points of today."""
-        index = self.grid.to_index(self.rigid.inverse()(today_lps_mm))
-        beyond = (index - index.clip(0, np.array(self.grid.shape[::-1]) - 1)) * self.grid.spacing_mm
-        return _read(self.radius95_mm[None], index)[..., 0] + 0.25 * np.linalg.norm(beyond, axis=-1)
+        places = self.rigid.inverse()(today_lps_mm)
+        return _read(self.radius95_mm[None], self.grid.to_index(places))[..., 0] + widening_mm(self.grid, places)
 
     def locate(self, planned_lps_mm: ArrayLike) -> Located:
         """Where [point, 3] planning points are today: the solution of x + field(x) = point, moved rigidly."""
@@ -53,6 +52,12 @@ class Anatomy:
         today = self.rigid(self.grid.to_lps(index))
         # Where the field folds there is no single solution, and what is left over widens the radius.
         return Located(today, self.radius_at(today) + np.linalg.norm(miss * self.grid.spacing_mm, axis=-1))
+
+
+def widening_mm(grid: Grid, places_lps_mm: Array) -> Array:
+    """What a radius gains at [..., 3] places, for lying beyond the field's grid."""
+    index = grid.to_index(places_lps_mm)
+    return 0.25 * np.linalg.norm((index - index.clip(0, np.array(grid.shape[::-1]) - 1)) * grid.spacing_mm, axis=-1)
 
 
 def _read(values: Array, index: Array) -> Array:

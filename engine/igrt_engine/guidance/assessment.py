@@ -1,7 +1,11 @@
 """From what was measured to the result that is shown."""
 
-from igrt_engine.domain import Basis, Guidance
-from igrt_engine.geometry import Array
+from dataclasses import replace
+
+from igrt_engine.deformation.locating import Locating
+from igrt_engine.deformation.on_device import AnatomyOnDevice
+from igrt_engine.domain import Basis, Guidance, Located
+from igrt_engine.geometry import Array, Transform
 from igrt_engine.guidance.aim import couch_on_target
 from igrt_engine.guidance.markers import turned_with_markers
 from igrt_engine.guidance.notes import notes_on
@@ -9,16 +13,20 @@ from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import summary_of
 from igrt_engine.guidance.targets import Finding
 from igrt_engine.guidance.today import Today
-from igrt_engine.guidance.todays_anatomy import constrained
+from igrt_engine.guidance.todays_anatomy import Constrained, constrained
+from igrt_engine.guidance.uncertainty import require_finite
+from igrt_engine.projection.transfers import downloaded
 
 
 def assess(
     patient: PreparedPatient, today: Today, findings: tuple[Finding, ...], points_lps_mm: Array | None
 ) -> Guidance:
-    estimate, radius_mm = constrained(patient, today, findings)
-    anatomy, placement, exposure = patient.guided.anatomy(estimate, radius_mm), estimate.placement, today.couch.exposure
+    cube, follows_tissue, exposure = patient.guided.cube, patient.volume_model.follows_tissue, today.couch.exposure
+    maps, rigid, placement = constrained(patient, today, findings), today.estimate.rigid, today.estimate.placement
+    volume = patient.volume_model.volume(today.views, replace(today.estimate, field_mm=maps.field_mm))
+    points = _waited_for(patient, maps, rigid, points_lps_mm if follows_tissue else None)
     couch, targets = today.couch.setup_error.inverse(), tuple(finding.target for finding in findings)
-    target, follows_tissue = next(iter(targets), None), patient.volume_model.follows_tissue
+    target = next(iter(targets), None)
     turned = couch
     for each in today.markers:
         if target and target.basis is Basis.MARKERS and patient.targets[0] in each.targets:
@@ -31,12 +39,12 @@ def assess(
         couch_on_target=couch_on_target(turned, target, placement, exposure.breath_hold),
         target=target,
         other_targets=targets[1:],
-        points=anatomy.locate(points_lps_mm) if follows_tissue and points_lps_mm is not None else None,
-        anatomy=anatomy,
+        points=points,
+        anatomy=AnatomyOnDevice(rigid, cube.grid.binned(2), maps.field_mm, maps.radius95_mm, maps.squeeze),
         changes=today.changes,
         markers=tuple(each.match for each in today.markers),
         follows_tissue=follows_tissue,
-        volume=patient.volume_model.volume(today.views, estimate),
+        volume=volume,
         placement=placement,
         agreement=today.agreement,
         bone_agreement=today.couch.whole.on_bone,
@@ -48,3 +56,16 @@ def assess(
         backend_reason=patient.backend_reason,
         timings_ms={},
     )
+
+
+def _waited_for(
+    patient: PreparedPatient, maps: Constrained, rigid: Transform, points_lps_mm: Array | None
+) -> Located | None:
+    """The points, once the device has finished the volume too. A fault or a time is then this result's own."""
+    if points_lps_mm is None:
+        require_finite(downloaded(maps.total)[0], patient.guided.runtime)
+        return None
+    locating = Locating.of(points_lps_mm, patient.guided.cube, maps.field_mm, maps.radius95_mm, patient.skeleton.device)
+    total, found = downloaded(maps.total, locating.found)
+    require_finite(total, patient.guided.runtime)
+    return locating.located(found, rigid)

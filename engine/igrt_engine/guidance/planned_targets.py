@@ -7,6 +7,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from igrt_engine.deformation.constraints import corners_of
 from igrt_engine.deformation.estimate import GuidedModel
 from igrt_engine.deformation.tissue_priors import on_cells
 from igrt_engine.domain import MatchRegion, Structure, Volume
@@ -27,6 +28,7 @@ class PreparedRegion:
     region: Region
     in_sharp_ct: Block  # its bone, to be left out of the background
     rigid: Tensor  # [64³]: the share of each cell of the field that moves with it
+    rigid_corners_mm: Array  # [8, 3] in the cube's frame, of the box that holds those cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,10 @@ class Planner:
         around = ndimage.gaussian_filter(ndimage.binary_dilation(bone, iterations=2).astype(np.float32), 0.5)
         rigid = on_cells(Volume(around * ~tissues.lungs, tissues.grid), self.guided.cube.grid.binned(2))
         return PreparedRegion(
-            region, self.guided.part_of_ct(region.coarse_bone, bone=True), self.skeleton.device.tensor(rigid)
+            region,
+            self.guided.part_of_ct(region.coarse_bone, bone=True),
+            self.skeleton.device.tensor(rigid),
+            corners_of(rigid),
         )
 
     def target(self, structure: Structure, cranium: Cranium | None, matched: PreparedRegion) -> PlannedTarget:

@@ -20,6 +20,7 @@ from igrt_engine.guidance.criteria import DEFAULT_CRITERIA, Criteria
 from igrt_engine.guidance.planned_targets import PlannedTarget, Planner, PreparedRegion
 from igrt_engine.guidance.plausibility import image_figures
 from igrt_engine.guidance.prepared import PreparedPatient
+from igrt_engine.guidance.region import warm_up_region
 from igrt_engine.guidance.targets import locate_targets
 from igrt_engine.guidance.today import measure_today
 from igrt_engine.imaging.views import line_integrals
@@ -125,8 +126,8 @@ def _warm_up(prepared: PreparedPatient, exposure: Exposure) -> None:
         image_figures(match.pyramid, skeleton.device)
     schedule = AFRESH if on_gpu else replace(AFRESH, steps=(1.0,))
     estimate = prepared.guided.estimate(views, placement, match.setup_error, schedule)
-    if on_gpu:  # a bone that seems to have moved is matched from two starts
-        measure_today(prepared, exposure, views, match, replace(estimate, field_mm=estimate.field_mm + 1))
+    for region in prepared.regions if on_gpu else ():
+        warm_up_region(prepared, region, views, estimate)
     today = measure_today(prepared, exposure, views, match, estimate)
     assess(replace(prepared, volume_model=prepared.guided), today, locate_targets(prepared, today), None)
 

@@ -24,6 +24,11 @@ class PreparedPatient:
     targets: tuple[PlannedTarget, ...]  # none for the papers' models
 
     @property
+    def regions(self) -> tuple[PreparedRegion, ...]:
+        """The one that the couch aligns, and any other that carries a target."""
+        return tuple(dict.fromkeys([self.region, *(each.carried_by for each in self.targets if each.carried_by)]))
+
+    @property
     def runtime(self) -> Backend:
         return self.volume_model.runtime
 

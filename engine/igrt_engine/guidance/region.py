@@ -1,11 +1,12 @@
 """The match of the bone that carries the target, and how far it may be wrong."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from igrt_engine.deformation.estimate import Estimate
-from igrt_engine.domain import Anatomy, Cause, Exposure, MatchedRegion, Refusal
+from igrt_engine.domain import Cause, Exposure, MatchedRegion, Refusal
 from igrt_engine.geometry import Array, Frame, Move, Transform
 from igrt_engine.geometry.frames import affine
 from igrt_engine.guidance.criteria import CouchCriteria
@@ -21,7 +22,7 @@ from igrt_engine.registration.region import Region
 from igrt_engine.registration.region_match import RegionFit, fit_region, search_region
 
 _ONE_START_MM = 1.0  # two starts as near as this end in the same place
-_STEPS, _SEARCH_MM = 8, 25.0
+_TURNS, _SEARCH_MM = 4, 25.0
 _ADVICE = (
     "Open the collimator until both X-rays show that bone, or choose another region. If they do show it, the posture "
     "or the anatomy has changed too much: set up again, or image in 3D."
@@ -37,27 +38,27 @@ class RegionMatch:
     exposure: Exposure
     criteria: CouchCriteria
 
-    @property
+    @cached_property
     def to_planning(self) -> Array:
         """[4, 4] in planning LPS: from the region's place today, with the whole skeleton's move taken out."""
         about = affine(np.eye(3), self.prepared.region.centre_lps_mm)
         return about @ affine(self.pooled.pose[:, :3], self.pooled.pose[:, 3]) @ np.linalg.inv(about)
 
-    @property
+    @cached_property
     def displacement(self) -> Transform:
         """From a place of the region in the planning CT to where it lies today."""
         whole = self.whole.placement.displacement(self.whole.setup_error)
         return whole @ Transform(np.linalg.inv(self.to_planning), Frame.LPS, Frame.LPS)
 
-    @property
+    @cached_property
     def setup_error(self) -> Move:
         return self.whole.placement.setup_error(self.displacement)
 
-    @property
+    @cached_property
     def lost(self) -> bool:
         return _lost(self.prepared.region, self.fit, self.whole, self.criteria)
 
-    @property
+    @cached_property
     def couch_radius95_mm(self) -> float:
         return self.radius95_mm(np.array(self.whole.placement.isocentre_lps_mm))
 
@@ -74,7 +75,7 @@ class RegionMatch:
         room_mm = np.hypot(self.exposure.geometry_radius95_mm or 0.0, room_turn_mm)
         return float(np.linalg.norm([measured_mm, self.pooled.unbent * whole.spread_mm, self.views_apart_mm, room_mm]))
 
-    @property
+    @cached_property
     def radius95_deg(self) -> float:
         own_deg = self.criteria.region_standard_deviations * self.pooled.sd_deg
         whole_deg = self.criteria.standard_deviations * self.whole.turn_sd_deg * self.pooled.unbent
@@ -83,12 +84,12 @@ class RegionMatch:
         measured_deg = np.hypot(own_deg, whole_deg) + np.degrees(arc_mm / LEVER_MM)
         return float(np.hypot(measured_deg, self.exposure.geometry_radius95_deg or 0.0))
 
-    @property
+    @cached_property
     def views_apart_mm(self) -> float:
         """The patient lies as one of the views shows them, and the match may have followed the other."""
         return self.criteria.views_apart_factor * self.whole.views_apart_mm
 
-    @property
+    @cached_property
     def _unexplained_mm(self) -> float:
         """Today's bone is never quite the CT's, so no one pose is right. That grows as the images agree less."""
         criteria, unbent = self.criteria, self.pooled.unbent
@@ -107,35 +108,47 @@ def match_region(
     views: tuple[View, ...],
     whole: Match,
     estimate: Estimate,
-    anatomy: Anatomy,
+    landmarks_today_lps_mm: Array,
 ) -> RegionMatch:
     """It starts both from the whole skeleton's match and from where the deformation puts that bone."""
     region, skeleton = prepared.region, patient.skeleton
     centre, landmarks = region.centre_lps_mm, region.landmarks_lps_mm
-    today = anatomy.rigid.inverse()(anatomy.locate(landmarks).today_lps_mm)
+    today = estimate.rigid.inverse()(landmarks_today_lps_mm)
     deformed = rigid_fit(today - centre, landmarks - centre)
     apart_mm = np.linalg.norm(six_axes_of(deformed) * np.repeat([1, region.radius_mm / LEVER_MM], 3))
     starts = np.array([deformed, np.eye(3, 4)] if apart_mm > _ONE_START_MM else [np.eye(3, 4)])
-    to_room, isocentre = whole.placement.lps_to_room(whole.setup_error), np.array(whole.placement.isocentre_lps_mm)
+    to_room = whole.placement.lps_to_room(whole.setup_error)
 
     def window_at(pose: Array, margin_mm: float = 0.0) -> window.Window:
         return window.window_about(views, to_room, centre - pose[:, 3] @ pose[:, :3], region.radius_mm + margin_mm)
 
-    def fitted(part: window.Window, starts: Array, steps: int) -> RegionFit:
-        weights = part.mask * skeleton.within_scan(part.ray_matrices(isocentre), window.PIXELS)
-        background = patient.guided.project(estimate.field_mm, part, without=prepared.in_sharp_ct)
-        return fit_region(skeleton.device, region, part, background, weights, starts, steps)
+    def fitted(part: window.Window, starts: Array, turns: int) -> RegionFit:
+        background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
+        return fit_region(skeleton, region, part, background, starts, turns)
 
     criteria = patient.criteria.couch
-    fit = fitted(window_at(deformed), starts, _STEPS)
+    fit = fitted(window_at(deformed), starts, _TURNS)
     if _lost(region, fit, whole, criteria):  # a limb can lie farther from its place than the network reaches
         wide = window_at(np.eye(3, 4), _SEARCH_MM)
         guesses = np.array([*search_region(skeleton.device, region, wide, _SEARCH_MM), fit.pose])
-        rough = fitted(wide, guesses, 3 * _STEPS).pose
-        again = fitted(window_at(rough), rough[None], 2 * _STEPS)
+        rough = fitted(wide, guesses, 3 * _TURNS).pose
+        again = fitted(window_at(rough), rough[None], 2 * _TURNS)
         if again.on_bone > fit.on_bone + criteria.search_margin and not _faint(region, again, whole, criteria).any():
             fit = again
     return RegionMatch(prepared, whole, pooled(fit, region, patient.criteria.pooling), fit, exposure, criteria)
+
+
+def warm_up_region(
+    patient: PreparedPatient, prepared: PreparedRegion, views: tuple[View, ...], estimate: Estimate
+) -> None:
+    """Each kind of turn that a bone within the network's reach may need: from one start and from two."""
+    region, to_room = prepared.region, estimate.placement.lps_to_room(estimate.setup_error)
+    part = window.window_about(views, to_room, region.centre_lps_mm, region.radius_mm)
+    background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
+    for count in (1, 2):
+        fit_region(
+            patient.skeleton, region, part, background, np.array([np.eye(3, 4)] * count), _TURNS, settled_pixels=1e-9
+        )
 
 
 def _faint(region: Region, fit: RegionFit, whole: Match, criteria: CouchCriteria) -> Array:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
+from torch import Tensor
 
+from igrt_engine.deformation.background import Background
 from igrt_engine.domain import Basis, Target
 from igrt_engine.geometry import Array
 from igrt_engine.geometry.frames import affine
@@ -14,6 +15,8 @@ from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import RegionMatch
 from igrt_engine.guidance.today import Today
 from igrt_engine.imaging import window
+from igrt_engine.imaging.similarity import Band
+from igrt_engine.projection import Block, Operators
 from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.shadow_search import BAND_MM, SEARCH_MM, Sighting, search_shadow
 from igrt_engine.registration.two_views import common_axis
@@ -62,13 +65,11 @@ def _on_bone(planned: PlannedTarget, match: RegionMatch) -> Finding:
 
 
 def _inferred(patient: PreparedPatient, planned: PlannedTarget, today: Today) -> Finding:
-    criteria, located = patient.criteria.tissue, today.anatomy.locate(planned.centroid_lps_mm)
-    surroundings_mm = max(located.radius95_mm[0], today.couch.radius95_mm(planned.centroid_lps_mm))
+    criteria, located = patient.criteria.tissue, today.expected[planned]
+    surroundings_mm = max(located.radius95_mm, today.couch.radius95_mm(planned.centroid_lps_mm))
     radius_mm = np.hypot(surroundings_mm, criteria.unseen_breathing_mm if planned.breathes else criteria.unseen_mm)
     return Finding(
-        _target(
-            planned, located.today_lps_mm[0], radius_mm, Basis.INFERRED, bool(planned.shadow or planned.carried_by)
-        ),
+        _target(planned, located.today_lps_mm, radius_mm, Basis.INFERRED, bool(planned.shadow or planned.carried_by)),
         planned.structure.radius_mm,
     )
 
@@ -100,44 +101,57 @@ def _by_its_shadow(
     patient: PreparedPatient, planned: PlannedTarget, shadow: PreparedShadow, today: Today
 ) -> Finding | None:
     estimate, device, criteria = today.estimate, patient.skeleton.device, patient.criteria.shadow
-    located = today.anatomy.locate(planned.centroid_lps_mm)
+    located = today.expected[planned]
     if any(np.linalg.norm(located.today_lps_mm - each.centre_lps_mm) < each.diameter_mm / 2 for each in today.changes):
         return None  # whatever edge was found in there might be the new tissue's
     expected, to_room = (
-        estimate.rigid.inverse()(located.today_lps_mm[0]),
+        estimate.rigid.inverse()(located.today_lps_mm),
         estimate.placement.lps_to_room(estimate.setup_error),
     )
     part = window.window_about(today.views, to_room, expected, shadow.radius_mm + SEARCH_MM + _WINDOW_MARGIN_MM)
-    background = patient.guided.project(estimate.field_mm, part, without=shadow.in_sharp_ct)
-    alone = device.operators.project(shadow.alone, part.ray_matrices(expected), (window.PIXELS,) * 2)
+    background = patient.guided.background(estimate.field_mm, part, without=shadow.in_sharp_ct)
     pixels_per_mm = part.pixels_per_mm(expected)
-    given = part.images, part.mask, background, alone, device.tensor(pixels_per_mm), part.band(BAND_MM)
-    sighting = Sighting(*(torch.from_numpy(each).double() for each in downloaded(*device.run(search_shadow, *given))))
+    geometry = part.ray_matrices(expected), device.tensor(pixels_per_mm), part.band(BAND_MM)
+    searched = device.run(_searched, device.operators, part.cutting, background, shadow.alone, *geometry)
+    sighting = Sighting(*(each.astype(float) for each in downloaded(*searched)))
     if not _believed(sighting, criteria, two_views=len(today.views) == 2):
         return None
 
-    scale, found = float(sighting.scale), expected + sighting.shift_mm.numpy()
+    scale, found = float(sighting.scale), expected + sighting.shift_mm
     parts_mm = [
         criteria.floor_mm + criteria.standard_deviations * float(sighting.sd_mm),
         criteria.shrinkage_share * abs(1 - scale) * planned.structure.radius_mm,
         today.couch.exposure.geometry_radius95_mm or 0.0,
     ]
     if len(today.views) == 2:  # a breath between the two images moves the tumour, though not the bones
-        apart_mm = abs(float(sighting.each_view_mm.diff(dim=0)[0].numpy() @ common_axis(pixels_per_mm)))
+        apart_mm = abs(float(np.subtract(*sighting.each_view_mm) @ common_axis(pixels_per_mm)))
         parts_mm.append(max(today.couch.views_apart_mm, today.couch.criteria.views_apart_factor * apart_mm))
     else:
-        parts_mm += [located.radius95_mm[0], today.couch.radius95_mm(expected), criteria.unseen_depth_mm]
+        parts_mm += [located.radius95_mm, today.couch.radius95_mm(expected), criteria.unseen_depth_mm]
     target = _target(planned, estimate.rigid(found), float(np.linalg.norm(parts_mm)), Basis.SEEN)
     target = replace(target, scale=scale)
     return Finding(target, shadow.radius_mm, affine(np.eye(3) / scale, planned.centroid_lps_mm - found / scale))
 
 
-def _believed(sighting: Sighting, criteria: ShadowCriteria, two_views: bool) -> bool:
+def _searched(
+    operators: Operators,
+    cutting: window.Cutting,
+    background: Background,
+    tumour: Block,
+    rays: Tensor,
+    pixels_per_mm: Tensor,
+    band: Band,
+) -> Sighting[Tensor]:
+    behind, alone = background.drrs(operators, cutting.pixels), operators.project(tumour, rays, (cutting.pixels,) * 2)
+    return search_shadow(*cutting.images_and_mask(), behind, alone, pixels_per_mm, band)
+
+
+def _believed(sighting: Sighting[Array], criteria: ShadowCriteria, two_views: bool) -> bool:
     """With one view every place along the beam is a rival, which the radius allows for."""
     faintest, darkest = criteria.contrast
     return bool(
         sighting.evidence > criteria.least_evidence
         and (sighting.lead > criteria.least_lead or not two_views)
-        and torch.all((sighting.contrast > faintest) & (sighting.contrast < darkest))
-        and sighting.shift_mm.norm() < SEARCH_MM
+        and np.all((sighting.contrast > faintest) & (sighting.contrast < darkest))
+        and np.linalg.norm(sighting.shift_mm) < SEARCH_MM
     )

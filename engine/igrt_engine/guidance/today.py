@@ -3,19 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from igrt_engine.deformation.estimate import Estimate
-from igrt_engine.domain import Anatomy, AnatomyChange, Exposure
+from igrt_engine.deformation.locating import Locating
+from igrt_engine.domain import AnatomyChange, Exposure
+from igrt_engine.geometry import Array
 from igrt_engine.guidance.changes import anatomy_changes
 from igrt_engine.guidance.markers import MarkersToday, match_constellations
-from igrt_engine.guidance.planned_targets import PreparedRegion
+from igrt_engine.guidance.planned_targets import PlannedTarget, PreparedRegion
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import RegionMatch, match_region
-from igrt_engine.guidance.uncertainty import tempered
+from igrt_engine.guidance.uncertainty import require_finite, tempered
 from igrt_engine.imaging.views import View
 from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.match import Match
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """Where the deformation alone puts a target's centroid."""
+
+    today_lps_mm: Array
+    radius95_mm: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +34,8 @@ class Today:
     views: tuple[View, ...]
     estimate: Estimate  # as far as it is believed
     radius95_mm: Tensor  # of its field, by the network's account
-    anatomy: Anatomy  # both of those, on the host
     agreement: tuple[float, ...]  # of each X-ray with the deformed CT
+    expected: Mapping[PlannedTarget, Expected]
     couch: RegionMatch  # of the region that the correction aligns
     regions: Mapping[PreparedRegion, RegionMatch]  # that, and any other that carries a target
     changes: tuple[AnatomyChange, ...]
@@ -34,12 +45,21 @@ class Today:
 def measure_today(
     patient: PreparedPatient, exposure: Exposure, views: tuple[View, ...], whole: Match, estimate: Estimate
 ) -> Today:
-    estimate, radius_mm = tempered(estimate, patient.criteria.tissue, patient.skeleton.device)
-    anatomy = patient.guided.anatomy(estimate, radius_mm)
-    wanted = dict.fromkeys([patient.region, *(each.carried_by for each in patient.targets if each.carried_by)])
-    regions = {each: match_region(patient, each, exposure, views, whole, estimate, anatomy) for each in wanted}
-    agreement, broad, to_pixel = downloaded(estimate.agreement, estimate.broad_images, estimate.to_broad_pixel)
-    changes = anatomy_changes(patient.guided.cube, estimate, broad, to_pixel, patient.criteria.change)
+    cube, device, targets, wanted = patient.guided.cube, patient.skeleton.device, patient.targets, patient.regions
+    estimate, radius_mm, total_mm = tempered(estimate, patient.criteria.tissue, device)
+    planned = np.vstack(
+        [*(each.centroid_lps_mm for each in targets), *(each.region.landmarks_lps_mm for each in wanted)]
+    )
+    locating = Locating.of(planned, cube, estimate.field_mm, radius_mm, device)
+    total, found, agreement, broad, to_pixel = downloaded(
+        total_mm, locating.found, estimate.agreement, estimate.broad_images, estimate.to_broad_pixel
+    )
+    require_finite(total, patient.guided.runtime)
+    located = locating.located(found, estimate.rigid)
+    expected = dict(zip(targets, map(Expected, located.today_lps_mm, located.radius95_mm[: len(targets)].tolist())))
+    landmarks = zip(wanted, np.split(located.today_lps_mm[len(targets) :], len(wanted)))  # each region has as many
+    regions = {each: match_region(patient, each, exposure, views, whole, estimate, its) for each, its in landmarks}
+    changes = anatomy_changes(cube, estimate, broad, to_pixel, patient.criteria.change)
     couch = regions[patient.region]
     markers = match_constellations(patient, couch)
-    return Today(views, estimate, radius_mm, anatomy, tuple(agreement.tolist()), couch, regions, changes, markers)
+    return Today(views, estimate, radius_mm, tuple(agreement.tolist()), expected, couch, regions, changes, markers)

@@ -52,14 +52,28 @@ def window_means(images: Tensor, first: tuple[float, float], pitch: tuple[float,
 
     `first` is its outer corner and `pitch` its pixel, both as (column, row) in old pixels, from the images' corner.
     """
-    matrices, box = [], []
+    part, first = under_window(images, first, pitch, pixels)
+    return means_over(part, uploaded(torch.tensor([first, pitch], dtype=torch.float32), images.device), pixels)
+
+
+def under_window(
+    images: Tensor, first: tuple[float, float], pitch: tuple[float, float], pixels: int
+) -> tuple[Tensor, tuple[float, float]]:
+    """The part of the images that a window covers, and its corner in that part. A GPU's graphs want them whole."""
+    if images.is_cuda:
+        return images, first
+    box = []
     for start, step, size in zip(first, pitch, images.shape[:-3:-1]):
         low = min(max(math.floor(start), 0), size - 1)
-        high = max(min(math.ceil(start + pixels * step), size), low + 1)
-        edges = start - low + step * torch.arange(pixels + 1)
-        matrices.append(uploaded(_overlaps_of(edges, high - low) / step, images.device))
-        box.append(slice(low, high))
-    return matrices[1] @ images[..., box[1], box[0]] @ matrices[0].mT
+        box.append(slice(low, max(min(math.ceil(start + pixels * step), size), low + 1)))
+    return images[..., box[1], box[0]], (first[0] - box[0].start, first[1] - box[1].start)
+
+
+def means_over(images: Tensor, first_and_pitch: Tensor, pixels: int) -> Tensor:
+    """`window_means` within a stage, where the window's place is a [2, 2] tensor."""
+    (first, pitch), (rows, columns) = first_and_pitch[..., None], images.shape[-2:]
+    across, down = first + pitch * torch.arange(pixels + 1, device=images.device)
+    return _overlaps_of(down, rows) @ images @ _overlaps_of(across, columns).mT / (pitch[0] * pitch[1])
 
 
 def rebin(images: Tensor, shape: tuple[int, int]) -> Tensor:

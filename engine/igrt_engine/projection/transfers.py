@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import ParamSpec, Protocol, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from igrt_engine.geometry import Array
@@ -25,6 +27,13 @@ def directly(stage: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
 def uploaded(values: Tensor, place: torch.device) -> Tensor:
     """From page-locked memory, since a copy from any other first waits for the GPU to finish its work."""
     return (values.pin_memory() if place.type == "cuda" else values).to(place, non_blocking=True)
+
+
+def uploaded_together(place: torch.device, *values: ArrayLike) -> list[Tensor]:
+    """Each in single precision, for one copy."""
+    arrays = [np.asarray(each, np.float32) for each in values]
+    joined = uploaded(torch.from_numpy(np.concatenate([each.ravel() for each in arrays])), place)
+    return [part.view(each.shape) for part, each in zip(joined.split([each.size for each in arrays]), arrays)]
 
 
 def downloaded(*tensors: Tensor) -> tuple[Array, ...]:

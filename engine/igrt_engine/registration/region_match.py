@@ -5,17 +5,20 @@ and add to the match of the whole skeleton.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from igrt_engine.deformation.background import Background
 from igrt_engine.geometry import Array
 from igrt_engine.imaging.filters import blur, rebin, weighted_blur
 from igrt_engine.imaging.similarity import Band, band_pass, weighted_mean
-from igrt_engine.imaging.window import Window
+from igrt_engine.imaging.window import Cutting, Window
 from igrt_engine.projection import Block, Operators
 from igrt_engine.projection.materials import BONE_CONTRAST
+from igrt_engine.projection.scan_ends import weights_within_scan
 from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.gauss_newton import (
     Iterate,
@@ -28,12 +31,14 @@ from igrt_engine.registration.gauss_newton import (
 from igrt_engine.registration.pose import LEVER_MM, posed
 from igrt_engine.registration.region import Region
 from igrt_engine.registration.search import search
+from igrt_engine.registration.skeleton import FADE_MM, Skeleton
 from igrt_engine.runtime.backend import Device
 
 BAND_MM = (0.7, 2.2)
 _PATCHES, _NOISE_PIXELS = 8, 4
-_CONVERGED_MM = 0.02  # at the region's rim
-_STALE_MM = 0.5  # a Jacobian is reused until the rim has moved this far
+# A turn renders the bone once. For its later steps those DRRs are extrapolated along their Jacobian.
+_STEPS, _STEPS_BY_ITSELF = 2, 3
+_SETTLED_PIXELS = 0.4  # a turn that moves the region's rim less is the last
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,61 +54,112 @@ class RegionFit:
     in_view: Array  # [view]: the share of its edges that lie on pixels that can be used
 
 
+class _Unfiltered(NamedTuple):
+    """What a `_Scene` is made from. The first turn makes it, which on a GPU shares that turn's kernels."""
+
+    cutting: Cutting
+    background: Background
+    ends: Block  # of the scan
+    rays: Tensor  # about the isocentre
+
+
+class _Scene(NamedTuple):
+    """What no pose changes. Each is [view, n, n], and the first three are band-passed."""
+
+    xrays: Tensor
+    noise: Tensor
+    behind: Tensor
+    mask: Tensor
+    weights: Tensor  # that, falling where a ray leaves the scan
+
+
+class _Turn(NamedTuple):
+    step: Iterate  # its last
+    at: Linearisation  # extrapolated to the pose after that
+    unsettled: Tensor  # [guess], 1 or 0
+
+
 def fit_region(
-    device: Device, region: Region, window: Window, background: Tensor, weights: Tensor, starts: Array, steps: int
+    skeleton: Skeleton,
+    region: Region,
+    window: Window,
+    background: Background,
+    starts: Array,
+    turns: int,
+    settled_pixels: float = _SETTLED_PIXELS,
 ) -> RegionFit:
-    """`background` is [view, n, n] in millimetres of water, and `starts` are [guess, 3, 4] poses."""
-    rays, mask, band = window.ray_matrices(region.centre_lps_mm), window.mask, window.band(BAND_MM)
-    xrays, noise, behind, step = device.run(_begun, window.images, background, mask, band, device.tensor(starts))
-    at_rim, stale_mm = np.repeat([1.0, region.radius_mm / LEVER_MM], 3), np.inf
-    for number in range(steps):
-        given = device.operators, region.bone, step.pose, rays, mask, behind, band
-        if stale_mm > _STALE_MM:
-            at, stale_mm = device.run(_linearise, *given), 0.0
-        else:
-            at = at._replace(drrs=device.run(_render, *given))
-        each_weights = weights.expand_as(at.drrs)
-        step = device.run(take_step, step, xrays, each_weights, at)
-        moved_mm = float(np.linalg.norm(downloaded(step.taken)[0] * at_rim, axis=1).max())
-        stale_mm += moved_mm
-        if len(step.pose) > 1 and number == steps // 3:  # by now the better start has shown itself
-            best = int(device.run(agreement, xrays, each_weights, at).on_bone.argmax())
-            step, at = Iterate(*(each[best, None] for each in step)), Linearisation(*(each[best, None] for each in at))
-        elif len(step.pose) == 1 and moved_mm < _CONVERGED_MM:
+    """`starts` are [guess, 3, 4] poses. By half of the `turns` the best has shown itself, and goes on alone."""
+    device, isocentre = skeleton.device, np.array(skeleton.placement.isocentre_lps_mm)
+    scene: _Scene | _Unfiltered = _Unfiltered(window.cutting, background, skeleton.ends, window.ray_matrices(isocentre))
+    rays, poses, band = window.ray_matrices(region.centre_lps_mm), device.tensor(starts), window.band(BAND_MM)
+    per_axis = device.tensor(np.repeat([1, region.radius_mm / LEVER_MM], 3) / (settled_pixels * window.pixel_mm))
+    steps = _STEPS_BY_ITSELF if region.by_itself else _STEPS
+    for done in range(1, turns + 1):
+        scene, turn = device.run(_turned, device.operators, region.bone, steps, scene, poses, rays, band, per_axis)
+        poses = turn.step.pose
+        if done < turns // 2 if len(poses) > 1 else done < turns and device.knows(turn.unsettled):
+            continue
+        fitted = turn.step.pose, turn.step.covariance, turn.step.taken, turn.unsettled
+        figures = downloaded(*device.run(_judged, scene, turn.at), *fitted)
+        on_bone, shown, pose, covariance, last, unsettled = (
+            each[figures[0].argmax()].astype(float) for each in figures
+        )
+        if not unsettled:
             break
-    shown, *fitted = downloaded(
-        *device.run(_judged, xrays, noise, weights, mask, at), step.pose, step.covariance, step.taken
-    )
-    on_bone, pose, covariance, untaken = (each[0].astype(float) for each in fitted)
-    return RegionFit(pose, covariance + np.outer(untaken, untaken), float(on_bone), *shown)
+        poses = device.tensor(pose[None])
+    return RegionFit(pose, covariance + np.outer(last, last), float(on_bone), *shown)
 
 
-def _begun(
-    images: Tensor, background: Tensor, mask: Tensor, band: Band, starts: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Iterate]:
+def _turned(
+    operators: Operators,
+    bone: Block,
+    steps: int,
+    scene: _Scene | _Unfiltered,
+    poses: Tensor,
+    rays: Tensor,
+    band: Band,
+    per_axis: Tensor,
+) -> tuple[_Scene, _Turn]:
+    """`per_axis` scales a step of the six axes, so that one whose length is under 1 has settled."""
+    if isinstance(scene, _Unfiltered):
+        scene = _filtered(operators, scene, band)
+    at, step = _linearise(operators, bone, poses, rays, scene.mask, scene.behind, band), Iterate.before_first(poses)
+    weights, moved, change = scene.weights.expand_as(at.drrs), step.taken, torch.zeros_like(at.drrs)
+    for _ in range(steps):
+        step = take_step(step, scene.xrays, weights, at._replace(drrs=at.drrs + change))
+        moved = moved + step.taken
+        change = (moved[:, None, None] @ at.jacobian.flatten(3)).view_as(at.drrs)
+    unsettled = ((moved * per_axis).norm(dim=1) > 1).float()
+    return scene, _Turn(step, at._replace(drrs=at.drrs + change, bones=at.bones + change), unsettled)
+
+
+def _filtered(operators: Operators, given: _Unfiltered, band: Band) -> _Scene:
     """Anatomy is smooth, so only noise stays in the band once every other column has changed its sign."""
-    signs = 1 - 2 * (torch.arange(images.shape[-1], device=images.device) % 2)
+    (images, mask), pixels = given.cutting.images_and_mask(), given.cutting.pixels
+    signs = 1 - 2 * (torch.arange(pixels, device=images.device) % 2)
     finest = (images - weighted_blur(images, mask, 1.0)) * signs
-    xrays, noise, behind = band_pass(torch.stack([images, finest, background]), mask, band)
-    return xrays, noise, behind, Iterate.before_first(starts)
+    xrays, behind = band_pass(torch.stack([images, given.background.drrs(operators, pixels)]), mask, band)
+    weights = mask * weights_within_scan(operators, given.ends, given.rays, pixels, FADE_MM)
+    return _Scene(xrays, band_pass(finest, mask, band), behind, mask, weights)
 
 
-def _judged(xrays: Tensor, noise: Tensor, weights: Tensor, mask: Tensor, at: Linearisation) -> tuple[Tensor, Tensor]:
-    return _shown(xrays, noise, mask, at), agreement(xrays, weights[None], at).on_bone
+def _judged(scene: _Scene, at: Linearisation) -> tuple[Tensor, Tensor]:
+    return agreement(scene.xrays, scene.weights.expand_as(at.drrs), at).on_bone, _shown(scene, at)
 
 
-def _shown(xrays: Tensor, noise: Tensor, mask: Tensor, at: Linearisation) -> Tensor:
-    """[4, view], as in `RegionFit`: the regression of what the background leaves on the bone's own DRR.
+def _shown(scene: _Scene, at: Linearisation) -> Tensor:
+    """[guess, 4, view], as in `RegionFit`: the regression of what the background leaves on the bone's own DRR.
 
     Its standard error is a sandwich estimate, from the scatter among patches of the window.
     """
+    xrays, mask = scene.xrays, scene.mask
     residual, energy = residual_of(xrays, at.drrs, mask), (mask * at.bones**2).mean((2, 3), keepdim=True) + 1e-9
     missing = (mask * residual * at.bones).mean((2, 3), keepdim=True) / energy
     votes = rebin(mask * (residual - missing * at.bones) * at.bones / energy, (_PATCHES, _PATCHES))
     error = votes.square().mean((2, 3), keepdim=True).sqrt() / _PATCHES
-    powers = blur(torch.stack([noise, xrays]).square(), _NOISE_PIXELS) + 1e-12
+    powers = blur(torch.stack([scene.noise, xrays]).square(), _NOISE_PIXELS) + 1e-12
     noisy = weighted_mean((powers[0] / powers[1]).clamp(max=1), mask * at.bones**2)
-    return torch.cat([1 + missing, error, noisy, weighted_mean(mask, at.bone_edges)])[..., 0, 0]
+    return torch.stack([1 + missing, error, noisy, weighted_mean(mask, at.bone_edges)], 1)[..., 0, 0]
 
 
 def search_region(device: Device, region: Region, window: Window, reach_mm: float) -> Array:
@@ -122,10 +178,3 @@ def _linearise(
     images = (1 + BONE_CONTRAST) * torch.cat([images[:, :4], images[:, 4:] / LEVER_MM], 1)
     drrs, jacobian = band_pass(images.unflatten(0, (len(pose), -1)), mask[:, None], band).split([1, 6], 2)
     return Linearisation(behind + drrs[:, :, 0], jacobian, jacobian, edge_strength(jacobian), drrs[:, :, 0])
-
-
-def _render(
-    operators: Operators, bone: Block, pose: Tensor, rays: Tensor, mask: Tensor, behind: Tensor, band: Band
-) -> Tensor:
-    drrs = (1 + BONE_CONTRAST) * operators.project(bone, posed(pose, rays), (mask.shape[-2], mask.shape[-1]))
-    return behind + band_pass(drrs.unflatten(0, (len(pose), -1)), mask, band)

@@ -5,7 +5,7 @@ neighbourhood is explained, and the views' log-likelihoods are summed on a 3D gr
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -23,19 +23,22 @@ _RIVAL_MM = 4.0
 _NOISE_PIXELS, _CONTRAST_PIXELS = 5, 16  # over which the residual's power and the X-ray's contrast are taken
 
 
-class Sighting(NamedTuple):
-    shift_mm: Tensor  # [3], the mean of the posterior
-    sd_mm: Tensor  # its spread, over all three axes
-    scale: Tensor
-    evidence: Tensor  # the log-likelihood of a tumour there, against none at all
-    lead: Tensor  # likewise against the best place that is clearly elsewhere
-    contrast: Tensor  # [view]: how dark the shadow is, as a share of what the planning CT predicts
-    each_view_mm: Tensor  # [view, 3]: the shift by that view alone, which says nothing along its beam
+T = TypeVar("T")  # tensors, or the arrays that they become on the host
+
+
+class Sighting(NamedTuple, Generic[T]):
+    shift_mm: T  # [3], the mean of the posterior
+    sd_mm: T  # its spread, over all three axes
+    scale: T
+    evidence: T  # the log-likelihood of a tumour there, against none at all
+    lead: T  # likewise against the best place that is clearly elsewhere
+    contrast: T  # [view]: how dark the shadow is, as a share of what the planning CT predicts
+    each_view_mm: T  # [view, 3]: the shift by that view alone, which says nothing along its beam
 
 
 def search_shadow(
     xrays: Tensor, mask: Tensor, background: Tensor, shadow: Tensor, pixels_per_mm: Tensor, band: Band
-) -> Sighting:
+) -> Sighting[Tensor]:
     """Images are [view, n, n]. `shadow` is the tumour's alone, about the middle; `pixels_per_mm` is [view, 2, 3]."""
     measured, behind, planned = band_pass(torch.stack([xrays, background, shadow]), mask, band)
     power = local_power(torch.stack([behind + planned, measured]), mask, _CONTRAST_PIXELS)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from igrt_engine.domain import Volume
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Array, Grid, Placement
 from igrt_engine.projection import Block, block_of, coarsened, density_of, resample
-from igrt_engine.projection.scan_ends import scan_ends, weights_within_scan
+from igrt_engine.projection.scan_ends import scan_ends
 from igrt_engine.projection.volumes import cropped
 from igrt_engine.runtime.backend import Device
 from igrt_engine.segmentation.skeleton import BONE_FROM_HU, TissueMaps, tissue_maps
@@ -42,9 +41,6 @@ class Skeleton:
     device: Device
     levels: tuple[Level, ...]
     ends: Block
-
-    def within_scan(self, ray_matrices: Tensor, pixels: int) -> Tensor:
-        return self.device.run(weights_within_scan, self.device.operators, self.ends, ray_matrices, pixels, FADE_MM)
 
     def level_for(self, pixel_mm: float) -> Level:
         return min(self.levels, key=lambda level: abs(np.log(level.voxel_mm / pixel_mm)))

@@ -44,6 +44,16 @@ def test_couch_target_and_points_are_within_their_radii():
     assert (errors < result.points.radius95_mm).mean() >= 0.9
 
 
+def test_points_that_are_read_on_the_device_are_those_of_the_anatomy_even_far_beyond_its_grid():
+    points = np.vstack([POINTS, np.random.default_rng(0).normal(0, 250, (40, 3)), [1e6, 0, -1e5]])
+    earlier, copy = breathing()[0], pickle.loads(pickle.dumps(breathing()[0]))
+    result = guide(prepared(), exposed(ERROR, 12.0, breath_hold=True)[0], points_lps_mm=points, previous=earlier)
+    on_host = result.anatomy.locate(points)
+    np.testing.assert_allclose(result.points.today_lps_mm, on_host.today_lps_mm, atol=0.01, rtol=0)
+    np.testing.assert_allclose(result.points.radius95_mm, on_host.radius95_mm, atol=0.02, rtol=0)
+    assert np.array_equal(earlier.anatomy.field_mm, copy.anatomy.field_mm)  # a later result changes nothing of it
+
+
 def test_the_volumes_show_the_patient_as_they_lie():
     result, truth, _ = breathing()
     ct, box = demo_patient().ct, Grid.axial((50, 50, 60), (-50, -60, -230), 3)
