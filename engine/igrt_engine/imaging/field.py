@@ -1,6 +1,6 @@
 """Which pixels of a radiograph can show anatomy at all. Their edges would otherwise pass for the sharpest bones."""
 
-from functools import reduce
+from functools import cache
 
 import numpy as np
 import shapely
@@ -102,32 +102,43 @@ def outline_of_field(values: Array, size: int) -> shapely.Geometry | None:
     brightness = np.maximum(darkest - values, 1e-6) ** 2
     marginals = np.stack([middling @ brightness, brightness @ middling]) * middling
     centre = marginals @ radii / marginals.sum(1)
-    angles = np.arange(_SPOKES) * (2 * np.pi / _SPOKES)
-    spokes = np.stack([np.cos(angles), np.sin(angles)], 1)
-    places = centre[::-1, None, None] + spokes.T[::-1, :, None] * radii
-    profiles = ndimage.map_coordinates(values, places, order=1, cval=np.inf)
-    lasting = np.pad(profiles, ((0, 0), (0, _LASTING_PIXELS)), constant_values=np.inf)[:, 2 * _EDGE_PIXELS :]
-    beyond = reduce(np.minimum, (lasting[:, ahead : ahead - _LASTING_PIXELS] for ahead in range(_LASTING_PIXELS)))
-    steps = np.subtract(beyond, profiles[:, : -2 * _EDGE_PIXELS], out=np.zeros_like(beyond), where=beyond < np.inf)
-    heights = steps.max(1)
+    profiles = ndimage.map_coordinates(values, centre[::-1, None, None] + _spoke_offsets(), order=1, cval=np.inf)
+    beyond = _least_ahead(profiles)[2 * _EDGE_PIXELS :]
+    steps = np.subtract(beyond, profiles[: -2 * _EDGE_PIXELS], out=np.zeros_like(beyond), where=beyond < np.inf)
+    heights = steps.max(0)
     blocked = heights > max(_LEAST_STEP * (darkest - brightest), 0.3 * _quantiles(heights, 0.75)[0])
-    reach = np.where(blocked, steps.argmax(1) + _EDGE_PIXELS, len(radii))
-    blocked &= abs(reach - ndimage.median_filter(reach, 7, mode="wrap")) <= 2 * _EDGE_PIXELS
-    gaps = np.diff(angles[blocked], append=angles[blocked][:1] + 2 * np.pi)
-    if blocked.mean() < _LEAST_OUTLINE or gaps.max() > np.radians(_WIDEST_GAP_DEG):
+    reach = np.where(blocked, steps.argmax(0) + _EDGE_PIXELS, len(radii))
+    neighbours = np.sort(reach.take(np.arange(_SPOKES)[:, None] + np.arange(-3, 4), mode="wrap"))
+    number = np.flatnonzero(blocked & (abs(reach - neighbours[:, 3]) <= 2 * _EDGE_PIXELS))
+    gaps_deg = np.diff(number, append=number[:1] + _SPOKES) * (360 / _SPOKES)
+    if len(number) < _LEAST_OUTLINE * _SPOKES or gaps_deg.max() > _WIDEST_GAP_DEG:
         return None
     # A blade's step is over at once. That of a bubble of gas goes on rising toward its middle.
-    number = np.flatnonzero(blocked)
-    rim, deeper = (profiles[number, (reach[number] - each * _EDGE_PIXELS).clip(0)] for each in (1, 3))
+    rim, deeper = (profiles[(reach[number] - each * _EDGE_PIXELS).clip(0), number] for each in (1, 3))
     if not _quantiles((rim - deeper) / heights[number], 0.5)[0] < _MOST_RISE_WITHIN:
         return None
-    edges = shapely.points((centre + spokes * reach[:, None])[blocked])
+    edges = shapely.points(centre + _spoke_offsets()[::-1, reach[number], number].T)
     field = shapely.multipoints(edges).convex_hull
     if not np.mean(shapely.distance(edges, field.boundary) <= _EDGE_PIXELS) >= _LEAST_CONVEX:
         return None
     if not _quantiles(heights[number], 0.5)[0] > _LEAST_STEP_PER_DETAIL * _detail_within(values, field):
         return None
     return shapely.transform(field, lambda corners: (corners + 0.5) * (size / OUTLINE_PIXELS) - 0.5)
+
+
+@cache
+def _spoke_offsets() -> Array:
+    """[row or column, radius, spoke], from their centre."""
+    angles = np.arange(_SPOKES) * (2 * np.pi / _SPOKES)
+    return np.stack([np.sin(angles), np.cos(angles)])[:, None] * np.arange(OUTLINE_PIXELS)[:, None]
+
+
+def _least_ahead(profiles: Array) -> Array:
+    """At each radius, the least value of the next `_LASTING_PIXELS`."""
+    least = profiles.copy()
+    for ahead in range(1, _LASTING_PIXELS):
+        np.minimum(least[:-ahead], profiles[ahead:], out=least[:-ahead])
+    return least
 
 
 def _detail_within(image: Array, field: shapely.Geometry) -> float:

@@ -41,9 +41,8 @@ def best_slides(xrays: Tensor, rendered: Rendered, mask: Tensor, weights: Tensor
     transforms = torch.fft.rfft2(torch.stack([weights * xrays, *drrs, weights, *drrs**2]).unflatten(0, (2, 3)))
     spectra = transforms[:, :1] * transforms[:, 1:].conj()
     slides_mm = torch.arange(-_REACH_MM, _REACH_MM + _STEP_MM / 2, _STEP_MM, device=xrays.device)
-    phases = (
-        2 * torch.pi * slides_mm[:, None] * along_px[..., None, None] * torch.fft.fftfreq(size, device=xrays.device)
-    )
+    radians_per_px = 2 * torch.pi * torch.fft.fftfreq(size, device=xrays.device)
+    phases = slides_mm[:, None] * along_px[..., None, None] * radians_per_px
     columns, rows = torch.view_as_complex(torch.stack([phases.cos(), phases.sin()], -1)).unbind(1)
     column = torch.arange(size // 2 + 1, device=xrays.device)
     counted = (2 - (column % (size // 2) == 0).float()) / size**2  # the other half of a spectrum is its mirror image

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import shapely
 import torch
 from scipy import ndimage
 
 from igrt_engine.domain import Exposure
 from igrt_engine.geometry import Imager
+from igrt_engine.imaging.field import within_outlines
 from igrt_engine.imaging.filters import window_means
 from igrt_engine.imaging.views import line_integrals
 from tests.engine.scenes import ERROR, changed, exposed, match, miss
@@ -43,6 +45,15 @@ def test_the_headers_jaws_are_believed_where_no_edge_shows():
     corners = np.array([(40, 60), (200, 60), (200, 180), (40, 180)], float)
     rows, columns = np.nonzero(in_field(changed(exposed()[0], 0, collimated_to=corners)))
     assert (columns.min(), columns.max(), rows.min(), rows.max()) == (44, 196, 64, 176)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stated_field_of_any_shape_holds_the_pixels_that_shapely_finds(seed):
+    rng = np.random.default_rng(seed)
+    angles, radii = np.sort(rng.uniform(0, 2 * np.pi, 14)), rng.uniform(10, 190, 14)  # concave, and over the edges
+    corners = 128 + radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+    expected = shapely.contains_xy(shapely.Polygon(corners).buffer(-3), COLUMNS + 127.5, ROWS + 127.5)
+    assert expected.any() and (within_outlines(np.zeros((128, 128), np.float32), 256, corners) == expected).all()
 
 
 def test_a_shutter_that_ends_on_an_odd_column_is_not_blank():

@@ -43,6 +43,7 @@ def every_formula(a, b, image):
     parts[:, 1] = 1 - a
     return (
         (a + b[1], a.sub(b[2], alpha=3), 2 / a, -a.abs().sqrt(), a.exp().rsqrt(), a**2, a**3, a.sin() * a.cos().tanh()),
+        (a.sign(), (a * 0).sign()),
         (a.floor(), a.ceil(), (3 * a).round(), a.hypot(b[0]), a.copysign(b[0]), a.lerp(b[0], 0.7), a.addcmul(a, b[0])),
         (nan.clamp(-1, 0.2), nan.clamp(min=0), nan.clamp(max=0), nan.maximum(a), a.minimum(nan), nan.amax(1)),
         ((1 / (a * 0)).nan_to_num(), nan.nan_to_num(5.0), torch.where(a > 0, a, -torch.inf), index * 2 - 1, index / 2),
