@@ -1,7 +1,7 @@
 """Image filters as matrix products, which are quick on every device at these sizes."""
 
 import math
-from functools import cache, reduce
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -39,12 +39,13 @@ def weighted_blur(images: Tensor, weights: Tensor, sigma: float) -> Tensor:
 
 @cache
 def _overlaps(old: int, new: int, device: torch.device) -> Tensor:
-    return _overlaps_of(torch.arange(new + 1, device=device) * (old / new), old) * (new / old)
+    return _shares(torch.arange(new, device=device) * (old / new), old / new, old)
 
 
-def _overlaps_of(edges: Tensor, old: int) -> Tensor:
-    """[new, old]: how much of each old pixel lies between each two edges."""
-    return (edges[:, None] - torch.arange(old, device=edges.device)).clamp(0, 1).diff(dim=0)
+def _shares(starts: Tensor, pitch: Tensor | float, old: int) -> Tensor:
+    """[new, old]: the share of each new pixel that lies in each old one."""
+    before = starts[:, None] - torch.arange(old, device=starts.device)
+    return (before + pitch).clamp_(0, 1).sub_(before.clamp(0, 1)).div_(pitch)
 
 
 def window_means(images: Tensor, first: tuple[float, float], pitch: tuple[float, float], pixels: int) -> Tensor:
@@ -72,14 +73,13 @@ def under_window(
 def means_over(images: Tensor, first_and_pitch: Tensor, pixels: int) -> Tensor:
     """`window_means` within a stage, where the window's place is a [2, 2] tensor."""
     (first, pitch), (rows, columns) = first_and_pitch[..., None], images.shape[-2:]
-    across, down = first + pitch * torch.arange(pixels + 1, device=images.device)
-    return _overlaps_of(down, rows) @ images @ _overlaps_of(across, columns).mT / (pitch[0] * pitch[1])
+    across, down = first + pitch * torch.arange(pixels, device=images.device)
+    return _shares(down, pitch[1], rows) @ images @ _shares(across, pitch[0], columns).mT
 
 
 def rebin(images: Tensor, shape: tuple[int, int]) -> Tensor:
     """The same field divided into other pixels, each the mean over its area."""
     (down, odd_rows), (across, odd_columns) = map(divmod, images.shape[-2:], shape)
     if not (odd_rows or odd_columns or suits_cpu_loops(images)):
-        bands = reduce(torch.add, (images[..., first::down, :] for first in range(down)))
-        return reduce(torch.add, (bands[..., first::across] for first in range(across))) / (down * across)
+        return images.unflatten(-1, (shape[1], across)).unflatten(-3, (shape[0], down)).mean((-3, -1))
     return filtered(images, *(_overlaps(old, new, images.device) for old, new in zip(images.shape[-2:], shape)))

@@ -13,7 +13,7 @@ from torch import Tensor
 from igrt_engine.imaging.similarity import band_pass
 from igrt_engine.projection import Block, Operators
 from igrt_engine.projection.scan_ends import weights_within_scan
-from igrt_engine.registration.gauss_newton import Iterate, Rendered, linearise, take_step
+from igrt_engine.registration.gauss_newton import Iterate, Rendered, extrapolated, linearise, take_step
 from igrt_engine.registration.pose import posed
 from igrt_engine.registration.pyramid import Binned
 from igrt_engine.registration.skeleton import FADE_MM, Level, Skeleton
@@ -82,10 +82,6 @@ def _turn(
     step = take_step(start, xrays, weights, at, effort.far)
     settled = step.taken.norm(dim=1) < effort.settled_voxels * ct.voxel_mm
     onward = (torch.where(settled.view(-1, *[1] * (old.ndim - 1)), old, new) for old, new in zip(start, step))
-    drrs, bones = _extrapolated(at.drrs, at.jacobian, step.taken), _extrapolated(at.bones, of_bones, step.taken)
+    drrs, bones = extrapolated(at.drrs, at.jacobian, step.taken), extrapolated(at.bones, of_bones, step.taken)
     rendered = Rendered(drrs, at.bone_edges, bones)
     return Turn(step, rendered, settled.float(), Iterate(*onward)), settled.float().amin()
-
-
-def _extrapolated(images: Tensor, jacobian: Tensor, step: Tensor) -> Tensor:
-    return images + (step[:, None, None] @ jacobian.flatten(3)).view_as(images)

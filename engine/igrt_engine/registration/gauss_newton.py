@@ -81,11 +81,12 @@ def edge_strength(jacobian: Tensor) -> Tensor:
 
 
 def take_step(last: Iterate, xrays: Tensor, weights: Tensor, at: Linearisation, far: bool = False) -> Iterate:
-    """`xrays` are band-passed, and `at` is the linearisation about `last.pose`.
+    """`xrays` are band-passed, and `at` is the linearisation about `last.pose`."""
+    return step_against(last, residual_of(xrays, at.drrs, weights), weights, at, far)
 
-    Least squares falls short where the images are still a pixel apart, so from `far` the step is lengthened.
-    """
-    residual = residual_of(xrays, at.drrs, weights)
+
+def step_against(last: Iterate, residual: Tensor, weights: Tensor, at: Linearisation, far: bool = False) -> Iterate:
+    """Least squares falls short where the images are still a pixel apart, so from `far` the step is lengthened."""
     # Reweighting: each pixel counts by how well its neighbourhood is explained.
     trusted = weights / local_power(residual, weights, 2.5, floor=0.2)
     solved, covariance = _least_squares(at.instruments * trusted[:, :, None], at.jacobian, residual)
@@ -102,7 +103,12 @@ def residual_of(xrays: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
     return xrays * (powers[0] / powers[1]).sqrt() - drrs
 
 
-def agreement(xrays: Tensor, weights: Tensor, at: Linearisation | Rendered) -> Agreement:
+def extrapolated(images: Tensor, jacobian: Tensor, step: Tensor) -> Tensor:
+    """The images after a [guess, 6] step, to first order."""
+    return images + (step[:, None, None] @ jacobian.flatten(3)).view_as(images)
+
+
+def agreement(xrays: Tensor, weights: Tensor, at: Rendered) -> Agreement:
     first, second, alone = contrast_normalised(torch.stack([xrays.expand_as(at.drrs), at.drrs, at.bones]), weights)
     on_edges = weights * at.bone_edges
     pooled = weighted_ncc(*(each.flatten(1, 2) for each in (first, second, on_edges)))

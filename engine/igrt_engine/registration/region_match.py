@@ -23,10 +23,12 @@ from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.gauss_newton import (
     Iterate,
     Linearisation,
+    Rendered,
     agreement,
     edge_strength,
+    extrapolated,
     residual_of,
-    take_step,
+    step_against,
 )
 from igrt_engine.registration.pose import LEVER_MM, posed
 from igrt_engine.registration.region import Region
@@ -75,7 +77,7 @@ class _Scene(NamedTuple):
 
 class _Turn(NamedTuple):
     step: Iterate  # its last
-    at: Linearisation  # extrapolated to the pose after that
+    at: Rendered  # extrapolated to the pose after that
     unsettled: Tensor  # [guess], 1 or 0
 
 
@@ -124,13 +126,14 @@ def _turned(
     if isinstance(scene, _Unfiltered):
         scene = _filtered(operators, scene, band)
     at, step = _linearise(operators, bone, poses, rays, scene.mask, scene.behind, band), Iterate.before_first(poses)
-    weights, moved, change = scene.weights.expand_as(at.drrs), step.taken, torch.zeros_like(at.drrs)
-    for _ in range(steps):
-        step = take_step(step, scene.xrays, weights, at._replace(drrs=at.drrs + change))
+    weights, moved = scene.weights.expand_as(at.drrs), step.taken
+    residual = residual_of(scene.xrays, at.drrs, weights)
+    for number in range(steps):
+        step = step_against(step, extrapolated(residual, at.jacobian, -moved) if number else residual, weights, at)
         moved = moved + step.taken
-        change = (moved[:, None, None] @ at.jacobian.flatten(3)).view_as(at.drrs)
+    bones = extrapolated(at.bones, at.jacobian, moved)
     unsettled = ((moved * per_axis).norm(dim=1) > 1).float()
-    return scene, _Turn(step, at._replace(drrs=at.drrs + change, bones=at.bones + change), unsettled)
+    return scene, _Turn(step, Rendered(scene.behind + bones, at.bone_edges, bones), unsettled)
 
 
 def _filtered(operators: Operators, given: _Unfiltered, band: Band) -> _Scene:
@@ -143,11 +146,11 @@ def _filtered(operators: Operators, given: _Unfiltered, band: Band) -> _Scene:
     return _Scene(xrays, band_pass(finest, mask, band), behind, mask, weights)
 
 
-def _judged(scene: _Scene, at: Linearisation) -> tuple[Tensor, Tensor]:
+def _judged(scene: _Scene, at: Rendered) -> tuple[Tensor, Tensor]:
     return agreement(scene.xrays, scene.weights.expand_as(at.drrs), at).on_bone, _shown(scene, at)
 
 
-def _shown(scene: _Scene, at: Linearisation) -> Tensor:
+def _shown(scene: _Scene, at: Rendered) -> Tensor:
     """[guess, 4, view], as in `RegionFit`: the regression of what the background leaves on the bone's own DRR.
 
     Its standard error is a sandwich estimate, from the scatter among patches of the window.

@@ -36,6 +36,19 @@ class Sighting(NamedTuple, Generic[T]):
     each_view_mm: T  # [view, 3]: the shift by that view alone, which says nothing along its beam
 
 
+class _Search(NamedTuple):
+    """One pass over a coarse grid of shifts, and then over a fine one about its best."""
+
+    sums: Tensor  # [2, scale, view, n, n], weighted: of the shadow times what is left, and of its square
+    far: Tensor  # [scale, shift]: the log-posterior on the coarse grid
+    fine: Tensor  # [shift, 3]
+    each_view: Tensor  # [view, scale, shift]: the log-likelihoods on the fine grid
+    near: Tensor  # the log-posterior there
+    posterior: Tensor
+    shift_mm: Tensor  # its mean
+    scale: Tensor
+
+
 def search_shadow(
     xrays: Tensor, mask: Tensor, background: Tensor, shadow: Tensor, pixels_per_mm: Tensor, band: Band
 ) -> Sighting[Tensor]:
@@ -43,28 +56,32 @@ def search_shadow(
     measured, behind, planned = band_pass(torch.stack([xrays, background, shadow]), mask, band)
     power = local_power(torch.stack([behind + planned, measured]), mask, _CONTRAST_PIXELS)
     left = measured * (power[0] / power[1]).sqrt() - behind
-    scales = _scales(xrays.device)
+    scales, size = _scales(xrays.device), xrays.shape[-1]
     templates = band_pass(_moved(shadow, scales, 0 * pixels_per_mm[..., 0]), torch.ones_like(mask), band)
-    spectra = torch.fft.rfft2(torch.stack([templates, templates**2])).conj()
+    # Turned end for end, so that a product of spectra is a correlation.
+    spectra = torch.fft.rfft2(torch.stack([templates, templates**2]).flip(-2, -1))
     coarse = _ball_of_shifts(round(SEARCH_MM / _COARSE_MM), _COARSE_MM, xrays.device)
-    # Band-passed noise is shared among the pixels under one blur, so so many of them count as one.
-    pixels_as_one = 8 * torch.pi * band[0] ** 2
 
-    residual = left - planned
-    for _ in range(2):  # the second time, the weights no longer count the tumour's own move as noise
-        weights = mask / local_power(residual, mask, _NOISE_PIXELS, floor=0.1) / pixels_as_one
+    def searched(residual: Tensor) -> _Search:
+        # Band-passed noise is shared among the pixels under one blur, so so many of them count as one.
+        weights = mask / local_power(residual, mask, _NOISE_PIXELS, floor=0.1) / (8 * torch.pi * band[0] ** 2)
         weighted = torch.fft.rfft2(torch.stack([weights * left, weights]))[:, None]
-        sums = torch.fft.fftshift(torch.fft.irfft2(weighted * spectra, left.shape[-2:]), (-2, -1))
-        far = _log_posterior(_read(sums, coarse, pixels_per_mm), coarse)
+        sums = torch.fft.irfft2(weighted * spectra, left.shape[-2:]).roll([size // 2 + 1] * 2, (-2, -1))
+        likelihoods = sums[0] - sums[1] / 2
+        far = _read(likelihoods, coarse, pixels_per_mm).sum(0) + _log_prior(coarse)
         fine = coarse[far.amax(0).argmax()[None]] + _ball_of_shifts(_FINE_STEPS, _FINE_MM, xrays.device)
-        read = _read(sums, fine, pixels_per_mm)
-        near = _log_posterior(read, fine)
+        each_view = _read(likelihoods, fine, pixels_per_mm)
+        near = each_view.sum(0) + _log_prior(fine)
         posterior = near.flatten().softmax(0).view_as(near)
-        shift, scale = posterior.sum(0) @ fine, posterior.sum(1) @ scales
-        residual = left - band_pass(_moved(shadow, scale[None], pixels_per_mm @ shift)[0], mask, band)
+        return _Search(sums, far, fine, each_view, near, posterior, posterior.sum(0) @ fine, posterior.sum(1) @ scales)
 
-    product, energy = (read * posterior).sum((2, 3)).unbind(1)
-    alone = ((read[:, 0] - read[:, 1] / 2) * posterior.sum(1)[:, None]).sum(1).softmax(1)
+    # The second time, the weights no longer count the tumour's own move as noise.
+    first = searched(left - planned)
+    moved = band_pass(_moved(shadow, first.scale[None], pixels_per_mm @ first.shift_mm)[0], mask, band)
+    sums, far, fine, each_view, near, posterior, shift, scale = searched(left - moved)
+
+    product, energy = (_read(sums, fine, pixels_per_mm) * posterior).sum((2, 3)).unbind(1)
+    alone = (each_view * posterior.sum(1)[:, None]).sum(1).softmax(1)
     elsewhere = (coarse - shift).norm(dim=1) > _RIVAL_MM
     return Sighting(
         shift,
@@ -87,13 +104,13 @@ def _moved(shadow: Tensor, scales: Tensor, shifts_px: Tensor) -> Tensor:
 
 
 def _read(sums: Tensor, shifts_mm: Tensor, pixels_per_mm: Tensor) -> Tensor:
-    """[2, scale, view, n, n] correlations at [shift, 3], as [view, 2, scale, shift]."""
+    """[..., view, n, n] correlations at [shift, 3], as [view, ..., shift]."""
     index = shifts_mm @ pixels_per_mm.mT + sums.shape[-1] // 2
-    return sample(sums.permute(2, 0, 1, 3, 4).flatten(1, 2), index[:, None], "border")[:, :, 0].unflatten(1, (2, -1))
+    return sample(sums.movedim(-3, 0).flatten(1, -3), index[:, None], "border").view(len(index), *sums.shape[:-3], -1)
 
 
-def _log_posterior(read: Tensor, shifts_mm: Tensor) -> Tensor:
-    return (read[:, 0] - read[:, 1] / 2).sum(0) - shifts_mm.square().sum(1) / (2 * _PRIOR_MM**2)
+def _log_prior(shifts_mm: Tensor) -> Tensor:
+    return -shifts_mm.square().sum(1) / (2 * _PRIOR_MM**2)
 
 
 @cache

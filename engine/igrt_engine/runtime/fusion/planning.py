@@ -94,7 +94,8 @@ def _stored(values: list[Value], outputs: list[Value]) -> tuple[set[Value], dict
             own_length = formula.terms * (1 + sum(length[read.value] for read in reads))
             own_cost = formula.terms * (1 + sum(cost[read.value] * read.share for read in reads))
             work[value], repeated = own_cost * value.size, (own_cost - 1) * (times_read[value] - value.size)
-            spare = _SMALL_WORK / 4 if times_read[value] <= _SMALL_WORK else _SPARE_OPERATIONS
+            costs_no_launch = value.size <= _SMALL_SIZE and times_read[value] <= _SMALL_WORK
+            spare = _SMALL_WORK / 4 if costs_no_launch else _SPARE_OPERATIONS
             if value in stored or own_length > _LONGEST_UNSTORED or repeated > spare:
                 stored.add(value)
             else:
