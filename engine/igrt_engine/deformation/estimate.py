@@ -24,6 +24,7 @@ from igrt_engine.imaging.views import View
 from igrt_engine.imaging.window import Window
 from igrt_engine.projection import Block, Operators, block_of, ray_matrix
 from igrt_engine.projection.materials import BONE_CONTRAST
+from igrt_engine.projection.separable import doubled
 from igrt_engine.runtime.backend import Backend
 
 _NETWORK_BLUR_MM, _REFINEMENT_BLUR_MM = 0.8, 0.3  # against aliasing, before the X-rays go onto virtual panels
@@ -84,7 +85,7 @@ class GuidedModel:
             inputs, density = device.run(_compared, operators, cube, field, observed, start is None and not done)
             correction, expected_error = self.runtime.network(*inputs)
             field = field.add(correction[0], alpha=step)
-        expected_error = F.interpolate(expected_error, scale_factor=2.0, mode="trilinear")[0, 0]
+        expected_error = doubled(expected_error[0, 0])
         misfit = torch.ones_like(expected_error)
         if passes := schedule.refinement_passes:
             blurred = device.run(_blurred, sums, _blurs_px(views, _REFINEMENT_BLUR_MM))

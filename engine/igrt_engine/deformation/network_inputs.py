@@ -16,6 +16,7 @@ from igrt_engine.imaging.filters import blur, weighted_blur
 from igrt_engine.imaging.similarity import band_pass, contrast_normalised, weighted_ncc
 from igrt_engine.models.guided import QUERIES
 from igrt_engine.projection import Block, Operators
+from igrt_engine.projection.separable import halved
 
 _PANEL = (PIXELS, PIXELS)
 _FADE_MM = 80.0  # of tissue beyond the scan, over which a ray loses its weight
@@ -44,10 +45,15 @@ class NetworkInputs(NamedTuple):
 def observe(operators: Operators, cube: Cube, ray_matrices: Tensor, sums: Tensor) -> Observed:
     """Real panels onto virtual ones. `ray_matrices` are the real ones in the cube's frame; `sums` are as in `View`."""
     panels = Panels.facing(ray_matrices[:, :, 3], cube.isocentre_mm)
-    virtual = panels.ray_matrices()
     xrays, mask = panels.read(ray_matrices, sums)
-    weights = mask * torch.exp(-operators.project(cube.unscanned, virtual, _PANEL) / _FADE_MM)
-    return Observed(panels, xrays, weights, operators.project(cube.outside, virtual, _PANEL))
+    unscanned_mm, outside_mm = (_roughly(operators, each, panels) for each in (cube.unscanned, cube.outside))
+    return Observed(panels, xrays, mask * torch.exp(-unscanned_mm / _FADE_MM), outside_mm)
+
+
+def _roughly(operators: Operators, block: Block, panels: Panels) -> Tensor:
+    """The projection of a block of the field's resolution."""
+    images = operators.project(block, panels.ray_matrices(FIELD), (FIELD, FIELD))
+    return F.interpolate(images[None], _PANEL, mode="bilinear")[0]
 
 
 def compare(operators: Operators, cube: Block, field_mm: Tensor, density: Tensor, observed: Observed) -> NetworkInputs:
@@ -91,7 +97,7 @@ def network_inputs(
         edges / 3,
         weights,
     ]
-    coarse = F.avg_pool3d(density[None], 2)
+    coarse = halved(density)[None]
     gradients = [
         150 * operators.back_project_gradient(density, whitened, panels.to_pixel(VOXELS), VOXELS // QUERIES),
         20 * operators.back_project_gradient(coarse[0], broad, panels.to_pixel(FIELD), FIELD // QUERIES),

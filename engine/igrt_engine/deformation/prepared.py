@@ -12,9 +12,11 @@ from igrt_engine.domain import Volume
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.projection import Block, block_of, density_of, resample
 from igrt_engine.projection.reference import lattice
+from igrt_engine.projection.separable import halved
 from igrt_engine.runtime.backend import Device
 
 _DENSEST_HU = 1550  # the network never saw more
+_STEP_MM = 1.5 * VOXEL_MM  # between the samples of a ray
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,14 @@ def prepare_cube(ct: Volume, isocentre_lps_mm: Array, device: Device) -> Cube:
     body[z : z + VOXELS, y : y + VOXELS, x : x + VOXELS] = 0
     slices = lattice(device.tensor((ct.grid.lps_to_index @ grid.index_to_lps)[2:3]), grid.shape)[..., 0]
     unknown = ((planning > 0.06) & ((slices < 0) | (slices > len(ct.hu) - 1))).float()
-    inner, beyond = (block_of(each, grid, centre, VOXEL_MM, endless=False) for each in (planning, unknown))
-    rest, sharp = block_of(body, whole, centre, VOXEL_MM, endless=False), sharp_block(ct, centre, device.place)
+    inner, beyond = block_of(planning, grid, centre, _STEP_MM, endless=False), _coarse(unknown, grid, centre)
+    rest, sharp = _coarse(body, whole, centre), sharp_block(ct, centre, device.place)
     return Cube(grid, centre, device.tensor(isocentre_lps_mm - centre), inner, rest, beyond, sharp)
+
+
+def _coarse(values: Tensor, grid: Grid, centre_lps_mm: Array) -> Block:
+    """At half the resolution, which will do for tissue that is never matched."""
+    return block_of(halved(values), grid.binned(2), centre_lps_mm, 2 * _STEP_MM, endless=False)
 
 
 def _body_centre(ct: Volume, isocentre_lps_mm: Array) -> Array:

@@ -5,7 +5,6 @@ image by that layer's gradient, so the image is linear in a small change of the 
 squares finds the most probable one. Lengths are in the cube's frame.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from igrt_engine.deformation.conjugate_gradients import conjugate_gradients
 from igrt_engine.deformation.cube import FIELD, PANEL_MM, PIXELS, SIDE_MM, Panels, deformation_of, mm_to_cells
+from igrt_engine.deformation.patches import PATCH, patch_moments
 from igrt_engine.domain import Volume
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.geometry.frames import affine
@@ -26,18 +26,20 @@ from igrt_engine.projection import Block, Operators, block_of, density_of
 from igrt_engine.projection.materials import BONE_CONTRAST, lung_share, with_bone_contrast
 from igrt_engine.projection.operators import Layers
 from igrt_engine.projection.reference import lattice, read_projected, sample, through
+from igrt_engine.projection.separable import doubled, halved
 
 _ITERATIONS = 8  # of conjugate gradients, in each pass
-_PANEL_MM, _PIXELS = 192.0, 160  # about the isocentre
-_PATCH = 8  # pixels a side that move as one within a layer
-_PATCHES = _PIXELS // _PATCH
-_STEP_MM, _LAYERS = 2.0, Layers(count=32, stretches=2, samples=3)
+_PANEL_MM, _PIXELS = 192.0, 128  # about the isocentre
+_PATCHES = _PIXELS // PATCH
+_SHARP_STEP_MM = 2.0  # between the samples of a ray through the sharp CT
+_STEP_MM, _LAYERS = 3.0, Layers(count=32, stretches=2, samples=2)
 _BAND = (0.7, 0.91)  # two blurs, in pixels. Coarser detail is mostly scatter and changes of density
-_KNOTS, _NODES = 24, 40  # a side: the change's unknowns, and where the layers read it
-_REACH_MM = 18.0  # of one unknown
-_SHARES = (0.55, 0.35)  # of the network's expected error that lung, and other tissue, may still move along each axis
+_KNOTS, _NODES = 16, 32  # a side: the change's unknowns, and where the layers read it
+_REACH_MM = 22.0  # of one unknown
+_SHARES = (0.45, 0.25)  # of the network's expected error that lung, and other tissue, may still move along each axis
 _LARGEST_ERROR_MM = 4.0
 _RIPPLE_MM = 0.4
+_OVERSHOOT = 1.2  # of each step: a shadow that is still out of place pulls less than its gradient says
 _MISFIT_PIXELS = 5
 
 
@@ -52,7 +54,7 @@ def sharp_block(ct: Volume, centre_lps_mm: Array, place: torch.device) -> Block:
     density = F.pad(density_of(ct.hu), (rim,) * 4)
     density = with_bone_contrast(density, BONE_CONTRAST)
     grid = Grid(density.numpy().shape, ct.grid.index_to_lps @ affine(np.eye(3), [-rim, -rim, 0]))
-    block = block_of(density.to(place), grid, centre_lps_mm, _STEP_MM)
+    block = block_of(density.to(place), grid, centre_lps_mm, _SHARP_STEP_MM)
     return replace(block, reach_mm=min(block.reach_mm, 330.0))
 
 
@@ -74,21 +76,21 @@ def refine(
     rim = round(PIXELS * (1 - _PANEL_MM / PANEL_MM) / 2)
     weights = usable * F.interpolate(weights[None, :, rim:-rim, rim:-rim], _PIXELS, mode="bilinear")[0]
 
-    lung = (2 * blur_cubes(lung_share(F.avg_pool3d(density[None], 2)[0], no_lung=0.7), 0.7) - 0.5).clamp(0, 1)
+    lung = (2 * blur_cubes(lung_share(halved(density), no_lung=0.7), 0.7) - 0.5).clamp(0, 1)
     tissues = torch.stack([lung, 1 - lung])[:, None]  # which slide on each other, so each has a change of its own
     freedom = torch.stack([share * tissue for share, tissue in zip(_SHARES, tissues)])
     freedom = freedom * expected_error_mm.clamp(max=_LARGEST_ERROR_MM)
-    smoothed, basis = _smoother(tissues), _Basis(panels, freedom)
+    basis = _Basis(panels, freedom)
 
-    field_mm, knots = smoothed(field_mm), field_mm.new_zeros(6, _KNOTS, _KNOTS, _KNOTS)
+    ct, knots = replace(ct, step_mm=_STEP_MM), field_mm.new_zeros(6, _KNOTS, _KNOTS, _KNOTS)
     virtual = panels.ray_matrices(_PIXELS, _PANEL_MM)
     for _ in range(passes):
         layers = operators.project_layers(ct, deformation_of(field_mm), _LAYERS, virtual, (_PIXELS, _PIXELS))
         residual = _residual(xrays, layers.sum(1), weights)
-        step = basis.least_squares_step(*_linearised(residual, layers, weights), knots)
+        step = _OVERSHOOT * basis.least_squares_step(_normal_equations(residual, layers, weights), knots)
         moved = along_each_axis(_gaussians(FIELD, step.device), step).unflatten(0, (2, 3)) * freedom
-        field_mm, knots = smoothed(field_mm + moved[0] + moved[1]), knots + step
-    return Refined(field_mm, _misfit(residual, weights, panels))
+        field_mm, knots = field_mm + moved[0] + moved[1], knots + step
+    return Refined(_smoothed(field_mm, tissues), _misfit(residual, weights, panels))
 
 
 def _misfit(residual: Tensor, weights: Tensor, panels: Panels) -> Tensor:
@@ -97,20 +99,15 @@ def _misfit(residual: Tensor, weights: Tensor, panels: Panels) -> Tensor:
     level = (weighted_blur(residual**2, mask, _MISFIT_PIXELS) + 1e-6).log()
     level = (level - weighted_mean(level, mask)) * mask
     seen = read_projected(level[:, None], panels.to_pixel(FIELD // 2, _PIXELS, _PANEL_MM), (FIELD // 2,) * 3)
-    return F.interpolate(seen.mean(0, keepdim=True), scale_factor=2.0, mode="trilinear")[0, 0].exp()
+    return doubled(seen.mean(0)[0]).exp()
 
 
-def _smoother(tissues: Tensor) -> Callable[[Tensor], Tensor]:
+def _smoothed(field_mm: Tensor, tissues: Tensor) -> Tensor:
     """Takes faint ripples out of a field, which are noise, within each tissue. Strong ones are edges, and stay."""
-    shares = tissues / (blur_cubes(tissues, 1.5) + 1e-4)
-
-    def smoothed(field_mm: Tensor) -> Tensor:
-        means = blur_cubes(field_mm * tissues, 1.5) * shares
-        ripple = field_mm - means[0] - means[1]
-        strength = blur_cubes(ripple.square().sum(0), 1.0) / _RIPPLE_MM**2
-        return field_mm - ripple / (1 + strength.square())
-
-    return smoothed
+    means = blur_cubes(field_mm * tissues, 1.5) * (tissues / (blur_cubes(tissues, 1.5) + 1e-4))
+    ripple = field_mm - means[0] - means[1]
+    strength = blur_cubes(ripple.square().sum(0), 1.0) / _RIPPLE_MM**2
+    return field_mm - ripple / (1 + strength.square())
 
 
 def _residual(xrays: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
@@ -120,27 +117,11 @@ def _residual(xrays: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
     return measured * (power[1] / power[0]).sqrt() - computed
 
 
-def _linearised(residual: Tensor, layers: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """In units of the noise: the residual, [patch, 1, pixel], and its Jacobian, [patch, pixel, right or up × layer]."""
+def _normal_equations(residual: Tensor, layers: Tensor, weights: Tensor) -> Tensor:
+    """Each patch's, as `patch_moments` gives them, in units of the noise."""
     weight = (weights / (blur(residual**2, 4) + 0.02**2)).sqrt()
     weight = weight * _independence(residual * weight)
-
-    layers = layers.contiguous(memory_format=torch.channels_last)
-    jacobian = layers.new_empty(len(layers), _PATCHES, _PATCHES, _PATCH, _PATCH, 2, _LAYERS.count)
-    for axis, kernel in enumerate(_gradient_kernels(layers.device)):
-        gradient = F.pad(F.conv2d(layers, kernel, groups=_LAYERS.count), (3,) * 4)
-        torch.mul(_patched(gradient), _patched(weight[:, None]), out=jacobian[..., axis, :])
-    residual = _patched((residual * weight)[:, None]).reshape(-1, 1, _PATCH**2)
-    return residual, jacobian.view(len(residual), _PATCH**2, -1)
-
-
-@cache
-def _gradient_kernels(device: torch.device) -> Tensor:
-    """[right or up, layer, 1, 7, 7]: the band's gradients."""
-    impulse = F.pad(torch.ones(1, 1), (10,) * 4)
-    jacobian = torch.gradient(blur(impulse, _BAND[1]) - blur(impulse, _BAND[0]), dim=(1, 0))
-    kernels = torch.stack(jacobian)[:, None, None, 7:-7, 7:-7]
-    return kernels.expand(-1, _LAYERS.count, -1, -1, -1).contiguous().to(device)
+    return patch_moments(blur(layers, _BAND[0]), blur(layers, _BAND[1]), residual, weight)
 
 
 def _independence(residual: Tensor) -> Tensor:
@@ -150,11 +131,6 @@ def _independence(residual: Tensor) -> Tensor:
     power, *neighbours = blur(products, 16) + 1e-3
     across, along = ((each / power).clamp(0.45, 0.9).log() for each in neighbours)
     return (across * along).sqrt() / 0.88
-
-
-def _patched(images: Tensor) -> Tensor:
-    """[view, n, row, column] as [view, patch row, patch column, row, column, n]."""
-    return images.unflatten(3, (_PATCHES, _PATCH)).unflatten(2, (_PATCHES, _PATCH)).permute(0, 2, 4, 3, 5, 1)
 
 
 @cache
@@ -171,7 +147,7 @@ def _spreading(power: int, device: torch.device) -> Tensor:
 
 
 class _Basis:
-    """How knots, [tissue × axis, 24³], slide each patch of each layer across its beam, in pixels."""
+    """How knots, [tissue × axis, 16³], slide each patch of each layer across its beam, in pixels."""
 
     def __init__(self, panels: Panels, freedom: Tensor) -> None:
         device, sources = freedom.device, panels.sources_mm[:, None, None]
@@ -196,21 +172,23 @@ class _Basis:
 
     def _adjoint(self, slides: Tensor, power: int = 1) -> Tensor:
         """The adjoint of `_slides`, with each of its factors raised to `power`."""
-        slides = slides.view(len(self._axes), -1, 2, _LAYERS.count).transpose(1, 2).flatten(2)
+        slides = slides.reshape(len(self._axes), -1, 2, _LAYERS.count).transpose(1, 2).flatten(2)
         moves = (self._axes.mT**power @ slides).transpose(0, 1) * self._freedom**power
         nodes = moves.new_zeros(6, _NODES**3).index_add_(1, self._node, moves.reshape(6, -1))
         return along_each_axis(_spreading(power, nodes.device), nodes.view(6, _NODES, _NODES, _NODES))
 
-    def least_squares_step(self, residual: Tensor, jacobian: Tensor, knots: Tensor) -> Tensor:
+    def least_squares_step(self, moments: Tensor, knots: Tensor) -> Tensor:
         """The step that minimises |residual - jacobian · slides(step)|² + |knots + step|².
 
         That is the most probable one if the residual is white noise and the knots are too, both of unit variance.
         """
 
+        normal, pull = moments[:, :-1], moments[:, -1]
+
         def normal_operator(step: Tensor) -> Tensor:
-            return self._adjoint(self._slides(step) @ jacobian.mT @ jacobian) + step
+            return self._adjoint(self._slides(step) @ normal) + step
 
         overlap = (2 * torch.pi) ** 0.5 * _REACH_MM * _KNOTS / SIDE_MM  # knots under one Gaussian, along an axis
-        preconditioner = 1 / (1 + overlap**2 * self._adjoint(jacobian.square().sum(1), 2))
-        right_side = self._adjoint(residual @ jacobian) - knots
+        preconditioner = 1 / (1 + overlap**2 * self._adjoint(normal.diagonal(0, 1, 2), 2))
+        right_side = self._adjoint(pull) - knots
         return conjugate_gradients(normal_operator, right_side, preconditioner, _ITERATIONS)

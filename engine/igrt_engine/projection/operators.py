@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from igrt_engine.geometry import Array, apply_affine
+from igrt_engine.projection.rays import RAY_PITCH
 from igrt_engine.projection.rays import ray_matrix as ray_matrix
 
 SPLAT_CUT = 5.0  # a splat ends where its exponent reaches this, 3.2 standard deviations out
@@ -52,7 +53,10 @@ class DeformationField:
 
 @dataclass(frozen=True, eq=False)
 class Layers:
-    """How `project_layers` divides a ray. The deformation is read at each stretch's ends, and is straight between."""
+    """How `project_layers` divides a ray. The deformation is read at each stretch's ends, and is straight between.
+
+    It is read on every `RAY_PITCH`th ray each way. It is bilinear between those rays, and is held beyond the last.
+    """
 
     count: int  # an even number, half on each side of the ray's nearest approach to the origin
     stretches: int  # in a layer
@@ -111,6 +115,12 @@ def rebinned_rays(ray_matrices: Tensor, binning: float) -> Tensor:
     steps = ray_matrices[..., :2]
     first = ray_matrices[..., 2:3] + steps.sum(-1, keepdim=True) * ((binning - 1) / 2)
     return torch.cat([steps * binning, first, ray_matrices[..., 3:]], -1)
+
+
+def sparse_rays(ray_matrices: Tensor, shape: tuple[int, int]) -> tuple[Tensor, tuple[int, int]]:
+    """The ray matrices and the shape of every `RAY_PITCH`th ray each way, from the first on."""
+    sparse = torch.cat([ray_matrices[..., :2] * RAY_PITCH, ray_matrices[..., 2:]], -1)
+    return sparse, (math.ceil(shape[0] / RAY_PITCH), math.ceil(shape[1] / RAY_PITCH))
 
 
 def widened_rays(ray_matrices: Tensor, margin: int) -> Tensor:

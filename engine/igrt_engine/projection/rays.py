@@ -10,6 +10,8 @@ from igrt_engine.geometry.frames import affine
 
 _ROWS_AT_ONCE = 32  # only one loop runs at a time, so a long projection must let the slices in between
 
+RAY_PITCH = 4  # pixels between the rays on which a deformation is read: about one of its cells
+
 
 def ray_matrix(imager: Imager, lps_to_room: Transform, origin_lps_mm: Array) -> Array:
     """An imager's [3, 4] ray matrix along the CT's axes, about a point of the CT."""

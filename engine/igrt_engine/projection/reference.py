@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from igrt_engine.projection.materials import lung_share
-from igrt_engine.projection.operators import SPLAT_CUT, SPLAT_FLOOR, Block, DeformationField, Layers
+from igrt_engine.projection.operators import SPLAT_CUT, SPLAT_FLOOR, Block, DeformationField, Layers, sparse_rays
+from igrt_engine.projection.rays import RAY_PITCH
 
 
 def lattice(matrix: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -69,11 +70,16 @@ def project_layers(
 
     stretch_mm = block.step_mm * layers.samples
     half = round(block.reach_mm / stretch_mm)
-    nearest, along, _ = _rays(block, ray_matrices, shape)
     depths = torch.arange(-half, half + 1, device=ray_matrices.device) * stretch_mm
-    ends = nearest[:, None] + along[:, None] * depths[:, None, None, None]
-    pulled = through(block.to_index, ends + read(deformation.field_mm, through(deformation.to_field, ends)))
-    squeeze = read(deformation.squeeze[None], through(deformation.to_squeeze, ends))
+    ends, sparse = (
+        nearest[:, None] + along[:, None] * depths[:, None, None, None]
+        for nearest, along, _ in (_rays(block, ray_matrices, shape), _rays(block, *sparse_rays(ray_matrices, shape)))
+    )
+    maps = (deformation.field_mm, deformation.to_field), (deformation.squeeze[None], deformation.to_squeeze)
+    pulls = torch.cat([read(values, through(matrix, sparse)) for values, matrix in maps], -1).flatten(0, 1)
+    between = lattice(torch.eye(2, 3, device=depths.device) / RAY_PITCH, shape).expand(len(pulls), *shape, 2)
+    pulls = sample(pulls.movedim(-1, 1), between, "border").movedim(1, -1).unflatten(0, ends.shape[:2])
+    pulled, squeeze = through(block.to_index, ends + pulls[..., :3]), pulls[..., 3:]
     sums = torch.zeros_like(squeeze[:, 1:])
     for number in range(layers.samples):
         index, more = (each[:, :-1].lerp(each[:, 1:], (number + 0.5) / layers.samples) for each in (pulled, squeeze))

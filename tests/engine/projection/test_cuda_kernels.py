@@ -25,7 +25,7 @@ CPU = torch.device("cpu")
 def test_each_kernel_reproduces_the_reference_and_compiles_for_three_generations(monkeypatch):
     monkeypatch.setattr(simulator, "sources", set())
     require_reference(kernels, CPU)
-    assert len(simulator.sources) == 8
+    assert len(simulator.sources) == 9
     for source in simulator.sources:
         for capability in ((8, 9), (9, 0), (12, 0)):
             assert nvrtc.compiled(source, capability).startswith(b"\x7fELF")

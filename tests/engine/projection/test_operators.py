@@ -114,6 +114,15 @@ def test_a_pulled_slab_lies_in_the_layers_at_its_depth(operators):
     np.testing.assert_allclose(layers.flatten(), [0, 0, 8, 22], atol=1e-3)
 
 
+@given(seeds)
+def test_a_field_of_half_the_resolution_warps_as_the_reference_does(seed):
+    torch.manual_seed(seed)
+    cells, to_field = torch.randint(2, 20, (3,)).tolist(), torch.eye(3, 4) / 2 - torch.tensor([0, 0, 0, 0.25])
+    deformation = DeformationField(3 * torch.randn(3, *cells), to_field, 0.2 * torch.randn(2, 3, 3), to_field / 8, 1.5)
+    density = 1.5 * torch.rand([2 * size for size in cells])
+    torch.testing.assert_close(*(each.warp(density, deformation) for each in (kernels, reference)), atol=1e-4, rtol=0)
+
+
 @given(seeds, st.sampled_from([1, 2, 4]))
 def test_kernel_descends_as_the_reference_does(seed, pool):
     torch.manual_seed(seed)

@@ -69,10 +69,21 @@ def fading(volume: Array, x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, ...]:
 
 
 @inlined
+def _split(at: Lanes, size: int) -> tuple[Lanes, Lanes]:
+    """The first of the two voxels around `at`, and the way from it to the second."""
+    at = clamp(at, 0, size - 1)
+    first = truncate(smaller(at, max(size - 2, 0)))
+    return first, at - first
+
+
+@inlined
 def held(volume: Array, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
     """The trilinear value, repeating the edges."""
-    nz, ny, nx = volume.shape
-    return fading(volume, clamp(x, 0, nx - 1), clamp(y, 0, ny - 1), clamp(z, 0, nz - 1))[0]
+    (i, u), (j, v), (k, w) = _split(x, volume.shape[2]), _split(y, volume.shape[1]), _split(z, volume.shape[0])
+    a, b, c, d, e, f, g, h = corners(volume, i, j, k)
+    ab, cd, ef, gh = a + (b - a) * u, c + (d - c) * u, e + (f - e) * u, g + (h - g) * u
+    low, high = ab + (cd - ab) * v, ef + (gh - ef) * v
+    return low + (high - low) * w
 
 
 @inlined
@@ -87,7 +98,12 @@ def apply(m: Array, x: Lanes, y: Lanes, z: Lanes, w: float) -> tuple[Lanes, Lane
 @inlined
 def rays(ray_matrices: Array, column: int, row: int) -> tuple[Any, Any]:
     """For the pixels from `column` on: each ray's nearest point to the origin, and its direction."""
-    x, y, z = apply(ray_matrices, ramp() + column, row, 1.0, 0.0)
+    return rays_at(ray_matrices, ramp() + column, row)
+
+
+@inlined
+def rays_at(ray_matrices: Array, columns: Lanes, rows: Lanes) -> tuple[Any, Any]:
+    x, y, z = apply(ray_matrices, columns, rows, 1.0, 0.0)
     scale = 1 / root(x * x + y * y + z * z)
     x, y, z = x * scale, y * scale, z * scale
     depth = ray_matrices[0, 3] * x + ray_matrices[1, 3] * y + ray_matrices[2, 3] * z

@@ -1,6 +1,4 @@
-"""The CPU loops that work with a deformation."""
-
-from typing import Any
+"""The CPU loops that warp a volume, and find where its points have gone."""
 
 import numpy as np
 from numba import njit, prange
@@ -10,27 +8,46 @@ from igrt_engine.projection.cpu.compiled import (
     Lanes,
     apply,
     clamp,
-    fading,
     held,
     inlined,
-    rays,
-    sample_range,
     threaded,
 )
-from igrt_engine.projection.cpu.lanes import WIDTH, below, larger, load, ramp, root, store, total
+from igrt_engine.projection.cpu.lanes import (
+    WIDTH,
+    below,
+    larger,
+    load,
+    picking,
+    ramp,
+    root,
+    store,
+    total,
+    truncate,
+)
 from igrt_engine.projection.materials import lung_ramp
 
 _lung_ramp = inlined(lung_ramp)
+_half_before, _half_after = (picking([(n + 1) // 2 + side for n in range(WIDTH)]) for side in (0, 1))
 
 
 @inlined
-def _lung_share(density: Lanes) -> Lanes:
+def lung_share(density: Lanes) -> Lanes:
     return clamp(_lung_ramp(density), 0, 1)
 
 
 @inlined
-def _inside(at: Lanes, size: int) -> Lanes:
+def inside(at: Lanes, size: int) -> Lanes:
     return below(-0.501, at) * below(at, size - 0.499)
+
+
+@inlined
+def _squeezed(value: Lanes, water: float, squeeze: Array, to_squeeze: Array, i: Lanes, j: int, k: int) -> Lanes:
+    """`value` and `water` are counted from air."""
+    lung = lung_share(value / water)
+    if total(lung * below(0, value)):
+        u, v, w = apply(to_squeeze, i, j, k, 1.0)
+        value = value * (1 + held(squeeze, u, v, w) * lung)
+    return value
 
 
 @threaded
@@ -59,7 +76,7 @@ def resample(
         for done in range(0, columns, WIDTH):
             i = ramp() + done
             x, y, z = apply(to_index, i, j, k, 1.0)
-            inside = _inside(x, nx) * _inside(y, ny) * larger(_inside(z, nz), endless)
+            within = inside(x, nx) * inside(y, ny) * larger(inside(z, nz), endless)
             if field.size:
                 u, v, w = apply(to_field, i, j, k, 1.0)
                 u, v, w = held(field[0], u, v, w), held(field[1], u, v, w), held(field[2], u, v, w)
@@ -67,69 +84,46 @@ def resample(
                 x, y, z = x + u, y + v, z + w
             value = held(volume, x, y, z) - air
             if field.size:
-                lung = _lung_share(value / (water - air))
-                if total(lung):
-                    u, v, w = apply(to_squeeze, i, j, k, 1.0)
-                    value = value * (1 + held(squeeze, u, v, w) * lung)
-            store(line, done, value * inside + air)
+                value = _squeezed(value, water - air, squeeze, to_squeeze, i, j, k)
+            store(line, done, value * within + air)
 
 
 @inlined
-def _pulled(to_index: Array, maps: Any, nearest: Any, along: Any, depth: float) -> tuple[Lanes, ...]:
-    """The voxel that the deformation brings to this depth of the rays, and the squeeze there."""
-    field, to_field, squeeze, to_squeeze = maps
-    x, y, z = nearest[0] + along[0] * depth, nearest[1] + along[1] * depth, nearest[2] + along[2] * depth
-    u, v, w = apply(to_squeeze, x, y, z, 1.0)
-    more = held(squeeze, u, v, w)
-    u, v, w = apply(to_field, x, y, z, 1.0)
-    x, y, z = x + held(field[0], u, v, w), y + held(field[1], u, v, w), z + held(field[2], u, v, w)
-    x, y, z = apply(to_index, x, y, z, 1.0)
-    return x, y, z, more
-
-
-@inlined
-def _stretch(volume: Array, near: Any, far: Any, samples: int) -> Lanes:
-    summed = ramp() * 0
-    for number in range(samples):
-        b = (number + 0.5) / samples
-        a = 1 - b
-        value = held(volume, near[0] * a + far[0] * b, near[1] * a + far[1] * b, near[2] * a + far[2] * b)
-        summed = summed + value * (1 + (near[3] * a + far[3] * b) * _lung_share(value))
-    return summed
+def _finer(rimmed: Array, first: int) -> Lanes:
+    """A row at twice its resolution, from `first` on. The row has a cell more at each end."""
+    cells, odd = load(rimmed, first // 2), ramp() - 2 * truncate(ramp() * 0.5)
+    return _half_before(cells) + (_half_after(cells) - _half_before(cells)) * (0.75 - 0.5 * odd)
 
 
 @threaded
-def layers(
-    volume: Array,
-    to_index: Array,
-    ray_matrices: Array,
-    step: float,
-    reach: float,
-    stretches: int,
-    samples: int,
-    field: Array,
-    to_field: Array,
-    squeeze: Array,
-    to_squeeze: Array,
-    out: Array,
+def warp_by_half_field(
+    density: Array, field: Array, voxel: float, squeeze: Array, to_squeeze: Array, out: Array
 ) -> None:
-    views, count, rows, columns = out.shape
-    length = step * samples
-    for job in prange(views * rows):
-        view, row = job // rows, job % rows
-        maps = field, to_field, squeeze, to_squeeze
-        for column in range(0, columns, WIDTH):
-            nearest, along = rays(ray_matrices[view], column, row)
-            start = apply(to_index, nearest[0], nearest[1], nearest[2], 1.0)
-            rate = apply(to_index, along[0], along[1], along[2], 0.0)
-            first, last = sample_range(volume.shape, start, rate, length, round(reach / length) * length, True)
-            far = _pulled(to_index, maps, nearest, along, first * length)
-            for number in range(first, last):
-                near, far = far, _pulled(to_index, maps, nearest, along, (number + 1) * length)
-                x, y = start[0] + rate[0] * ((number + 0.5) * length), start[1] + rate[1] * ((number + 0.5) * length)
-                weight = _inside(x, volume.shape[2]) * _inside(y, volume.shape[1]) * step
-                line = out[view, min(max(number // stretches + count // 2, 0), count - 1), row]
-                store(line, column, load(line, column) + _stretch(volume, near, far, samples) * weight)
+    """What `resample` gives on the density's own grid, if the field has one cell for each cube of two voxels a side.
+
+    A row of such a field is blended and spread over the lanes, which is far quicker than reading it voxel by voxel.
+    """
+    slices, _, columns = out.shape
+    _, depth, height, width = field.shape
+    for k in prange(slices):
+        line = np.zeros((2, 3, width + 2 + WIDTH), np.float32)  # two, so that none is read just after it was written
+        near_k, far_k = k // 2, min(max(k // 2 + 2 * (k % 2) - 1, 0), depth - 1)
+        for near_j in range(height):
+            for half in range(2):
+                far_j = min(max(near_j + 2 * half - 1, 0), height - 1)
+                for axis in range(3):
+                    near, far, blended = field[axis, near_k], field[axis, far_k], line[half, axis]
+                    for at in range(0, width, WIDTH):
+                        beside = load(near[far_j], at) + load(far[near_j], at)
+                        summed = 9 * load(near[near_j], at) + 3 * beside + load(far[far_j], at)
+                        store(blended, at + 1, summed * (1 / (16 * voxel)))
+                    blended[0], blended[width + 1] = blended[1], blended[width]
+            for j in range(2 * near_j, 2 * near_j + 2):
+                shifts = line[j % 2]
+                for done in range(0, columns, WIDTH):
+                    i = ramp() + done
+                    x, y, z = i + _finer(shifts[0], done), j + _finer(shifts[1], done), k + _finer(shifts[2], done)
+                    store(out[k, j], done, _squeezed(held(density, x, y, z), 1.0, squeeze, to_squeeze, i, j, k))
 
 
 @inlined
@@ -170,42 +164,3 @@ def locate(field: Array, radius: Array, to_field: Array, places: Array, out: Arr
         store(out[1], done, b)
         store(out[2], done, c)
         store(out[3], done, held(radius, x + u, y + v, z + w) + miss)
-
-
-@threaded
-def back_project_gradient(density: Array, images: Array, to_pixel: Array, pool: int, out: Array) -> None:
-    nz, ny, nx = density.shape
-    for block in prange(nz // pool):
-        seen, sums = np.empty(nx, np.float32), np.empty((3, nx), np.float32)
-        for view in range(len(images)):
-            image = images[view : view + 1]
-            for band in range(ny // pool):
-                sums[:] = 0
-                for k in range(block * pool, (block + 1) * pool):
-                    for j in range(band * pool, (band + 1) * pool):
-                        for done in range(0, nx, WIDTH):
-                            u, v, w = apply(to_pixel[view], ramp() + done, j, k, 1.0)
-                            store(seen, done, fading(image, u / w, v / w, w * 0)[0])
-                        _add_slopes(density, k, j, seen, sums)
-                for axis in range(3):
-                    for cell in range(nx // pool):
-                        summed = np.float32(0)
-                        for i in range(cell * pool, (cell + 1) * pool):
-                            summed += sums[axis, i]
-                        out[view, axis, block, band, cell] = summed / pool**3
-
-
-@inlined
-def _add_slopes(density: Array, k: int, j: int, seen: Array, sums: Array) -> None:
-    """Add one row's central differences, one-sided at the edges, each times `seen`."""
-    nz, ny, nx = density.shape
-    front, back, foot, head = max(j - 1, 0), min(j + 1, ny - 1), max(k - 1, 0), min(k + 1, nz - 1)
-    per_row, per_slice, half = np.float32(1 / (back - front)), np.float32(1 / (head - foot)), np.float32(0.5)
-    line, along_x, along_y, along_z = density[k, j], sums[0], sums[1], sums[2]
-    for i in range(nx):
-        along_y[i] += seen[i] * (density[k, back, i] - density[k, front, i]) * per_row
-        along_z[i] += seen[i] * (density[head, j, i] - density[foot, j, i]) * per_slice
-    for i in range(nx - 2):
-        along_x[i + 1] += seen[i + 1] * (line[i + 2] - line[i]) * half
-    along_x[0] += seen[0] * (line[1] - line[0])
-    along_x[nx - 1] += seen[nx - 1] * (line[nx - 1] - line[nx - 2])

@@ -4,10 +4,21 @@ from typing import Any
 
 import numba
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from igrt_engine.projection.cpu import compiled, field_loops, ray_loops, splat_loops, voxel_loops
-from igrt_engine.projection.operators import Block, DeformationField, Layers
+from igrt_engine.projection.cpu import (
+    compiled,
+    field_loops,
+    gradient_loops,
+    layer_loops,
+    ray_loops,
+    splat_loops,
+    voxel_loops,
+)
+from igrt_engine.projection.operators import Block, DeformationField, Layers, sparse_rays
+
+_TO_HALF = F.pad(torch.eye(3) / 2, (0, 1), value=-0.25)  # from a voxel's index to that of its cube of two a side
 
 
 def _run(loop: Any, *arguments: Any, out: Tensor) -> Tensor:
@@ -47,8 +58,11 @@ def project_layers(
 ) -> Tensor:
     out = torch.zeros(len(ray_matrices), layers.count, *shape)
     to_index, ray_matrices, step_mm, reach_mm, _ = _geometry(block, ray_matrices)
-    sizes = step_mm, reach_mm, layers.stretches, layers.samples
-    return _run(field_loops.layers, block.values, to_index, ray_matrices, *sizes, *_maps(deformation), out=out)
+    (sparse, (rows, columns)), length = sparse_rays(ray_matrices, shape), step_mm * layers.samples
+    pulled = torch.empty(len(sparse), 2 * round(reach_mm / length) + 1, 4, rows * columns)
+    _run(layer_loops.pulls, to_index, sparse, length, columns, *_maps(deformation), out=pulled)
+    sizes = step_mm, layers.stretches, layers.samples
+    return _run(layer_loops.layers, block.values, to_index, ray_matrices, *sizes, pulled, out=out)
 
 
 def back_project(images: Tensor, block: Block, ray_matrices: Tensor) -> Tensor:
@@ -60,8 +74,11 @@ def warp(density: Tensor, deformation: DeformationField) -> Tensor:
     compiled.check_shape(density.shape)
     same = torch.eye(3, 4, dtype=torch.float64)
     field, to_field, *squeeze = _maps(deformation)
+    out, halves = torch.empty(density.shape), tuple(size / 2 for size in density.shape)
+    if field.shape[1:] == halves and (to_field - _TO_HALF).abs().max() < 1e-5:
+        return _run(field_loops.warp_by_half_field, density, field, deformation.voxel_mm, *squeeze, out=out)
     maps = field, to_field, same / deformation.voxel_mm, *squeeze
-    return _run(field_loops.resample, density, same, 0.0, 1.0, False, *maps, out=torch.empty(density.shape))
+    return _run(field_loops.resample, density, same, 0.0, 1.0, False, *maps, out=out)
 
 
 def locate(field_mm: Tensor, radius_mm: Tensor, to_field: Tensor, places_mm: Tensor) -> Tensor:
@@ -75,7 +92,7 @@ def back_project_gradient(density: Tensor, images: Tensor, to_pixel: Tensor, poo
     compiled.check_shape(density.shape)
     compiled.check_shape(images.shape, thinnest=1)
     out = torch.empty(len(images), 3, *(size // pool for size in density.shape))
-    return _run(field_loops.back_project_gradient, density, images, to_pixel.double(), pool, out=out)
+    return _run(gradient_loops.back_project_gradient, density, images, to_pixel.double(), pool, out=out)
 
 
 def smear(volume: Tensor, images: Tensor, to_pixel: Tensor, support: Tensor, by_depth: bool, low: float) -> None:

@@ -78,6 +78,16 @@ def ramp(_: Any) -> Any:
     return LANES(), lambda *_: _FLOATS([float(lane) for lane in range(WIDTH)])
 
 
+def picking(order: list[int]) -> Any:
+    """An operation that rearranges lanes: lane n takes the value of lane `order[n]`."""
+
+    @intrinsic
+    def picked(_: Any, values: Any) -> Any:
+        return LANES(LANES), lambda _, builder, __, args: builder.shuffle_vector(args[0], args[0], _INDICES(order))
+
+    return picked
+
+
 @intrinsic
 def truncate(_: Any, values: Any) -> Any:
     return LANES(LANES), lambda _, builder, __, args: builder.sitofp(builder.fptosi(args[0], _INDICES), _FLOATS)

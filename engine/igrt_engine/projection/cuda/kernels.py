@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from igrt_engine.projection import reference
-from igrt_engine.projection.cpu import field_loops, ray_loops
+from igrt_engine.projection.cpu import field_loops, layer_loops, ray_loops
 from igrt_engine.projection.cpu.compiled import check_shape
 from igrt_engine.projection.cuda import loops
 from igrt_engine.projection.cuda.launching import bits_of, header, launch
 from igrt_engine.projection.cuda.translation import translated
-from igrt_engine.projection.operators import Block, DeformationField, Layers
+from igrt_engine.projection.operators import Block, DeformationField, Layers, sparse_rays
 
 _WARP, _MOST_THREADS = 32, 256
 
@@ -84,9 +84,12 @@ def project_layers(
     block: Block, deformation: DeformationField, layers: Layers, ray_matrices: Tensor, shape: tuple[int, int]
 ) -> Tensor:
     out, lines = block.values.new_zeros(len(ray_matrices), layers.count, *shape), (len(ray_matrices), *shape)
-    *geometry, _ = _geometry(block, ray_matrices)
-    given = *geometry, layers.stretches, layers.samples, *_maps(deformation)
-    return run(field_loops.layers, lines, block.values, *given, out=out)
+    to_index, _, step_mm, reach_mm, _ = _geometry(block, ray_matrices)
+    (sparse, (rows, columns)), length = sparse_rays(ray_matrices, shape), step_mm * layers.samples
+    pulled = out.new_empty(len(sparse), 2 * round(reach_mm / length) + 1, 4, rows * columns)
+    run(layer_loops.pulls, pulled[:, :, 0].shape, to_index, sparse, length, columns, *_maps(deformation), out=pulled)
+    given = to_index, ray_matrices, step_mm, layers.stretches, layers.samples, pulled
+    return run(layer_loops.layers, lines, block.values, *given, out=out)
 
 
 def back_project(images: Tensor, block: Block, ray_matrices: Tensor) -> Tensor:

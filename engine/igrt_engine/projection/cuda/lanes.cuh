@@ -61,6 +61,12 @@ inline float total(float x) { return x; }
 inline float load(Array<1> row, int at) { return FETCH(row.data + at); }
 inline void store(Array<1> row, int at, float x) { row.data[at] = x; }
 
+template <class Cell> inline float between_rays(Array<1> values, Cell cell) {
+    const float *upper = values.data + item<0>(cell), *lower = values.data + item<1>(cell);
+    float down = item<2>(cell), across = item<3>(cell), before = FETCH(upper) * (1 - down) + FETCH(lower) * down;
+    return across > 0 ? before + (FETCH(upper + 1) * (1 - down) + FETCH(lower + 1) * down - before) * across : before;
+}
+
 inline auto corners(Array<2> image, float i, float j, float) {
     const float *near = image.data + (int)j * image.sizes[1] + (int)i, *far = near + image.sizes[1];
     return tuple(FETCH(near), FETCH(near + 1), FETCH(far), FETCH(far + 1));

@@ -15,11 +15,12 @@ from typing import Any
 from numba import prange
 
 from igrt_engine.errors import BackendError
-from igrt_engine.projection.cpu import lanes
+from igrt_engine.projection.cpu import lanes, layer_loops
 
 _SAME_NAMES = ("ramp", "larger", "smaller", "below", "root", "lane", "total", "load", "store", "corners")
 _PROVIDED: dict[Any, str] = {  # by lanes.cuh
     **{getattr(lanes, name): name for name in _SAME_NAMES},
+    layer_loops.between_rays: "between_rays",
     **{lanes.truncate: "truncated", len: "len", int: "int", float: "float", min: "least", max: "most"},
     **{round: "rounded", math.ceil: "rounded_up", math.floor: "rounded_down", math.sqrt: "root"},
 }
