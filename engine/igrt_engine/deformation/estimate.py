@@ -14,6 +14,7 @@ from igrt_engine.deformation.network_inputs import NetworkInputs, Observed, comp
 from igrt_engine.deformation.on_device import VolumeOnDevice, field_on
 from igrt_engine.deformation.prepared import Cube
 from igrt_engine.deformation.refinement import refine
+from igrt_engine.deformation.rounds import AFRESH, Progress, Schedule, corrected
 from igrt_engine.deformation.unexplained import BROAD_PIXELS, unexplained
 from igrt_engine.domain import Anatomy, Volume
 from igrt_engine.geometry import Array, Grid, Move, Placement, Transform
@@ -28,18 +29,6 @@ from igrt_engine.projection.separable import doubled
 from igrt_engine.runtime.backend import Backend
 
 _NETWORK_BLUR_MM, _REFINEMENT_BLUR_MM = 0.8, 0.3  # against aliasing, before the X-rays go onto virtual panels
-
-
-@dataclass(frozen=True)
-class Schedule:
-    # For each round of the network, how much of its correction is taken. Whole steps to the end swing about the answer.
-    steps: tuple[float, ...]
-    refinement_passes: int
-    remembered: float = 0.0  # of the starting field, so that what no image contradicts fades and cannot pile up
-
-
-AFRESH = Schedule((1.0, 1.0, 0.8), 2)
-FOLLOWING = Schedule((1.0, 1.0), 0, remembered=0.7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,20 +67,17 @@ class GuidedModel:
         operators, rays = device.operators, device.tensor(self._ray_matrices(views, placement, setup_error))
         sums = tuple(view.sums for view in views)
         observed = device.run(_observed, operators, cube, rays, sums, _blurs_px(views, _NETWORK_BLUR_MM))
-        field = torch.zeros(3, FIELD, FIELD, FIELD, device=device.place)
-        if start is not None:
-            field = schedule.remembered * field_on(device, start)
-        for done, step in enumerate(schedule.steps):
-            inputs, density = device.run(_compared, operators, cube, field, observed, start is None and not done)
-            correction, expected_error = self.runtime.network(*inputs)
-            field = field.add(correction[0], alpha=step)
-        expected_error = doubled(expected_error[0, 0])
-        misfit = torch.ones_like(expected_error)
-        if passes := schedule.refinement_passes:
-            blurred = device.run(_blurred, sums, _blurs_px(views, _REFINEMENT_BLUR_MM))
-            given = field, expected_error, density, cube.isocentre_mm, rays, blurred, observed.weights
-            field, misfit = device.run(refine, operators, cube.sharp, *given, passes)
-        agreement, broad, to_pixel = device.run(_left_over, operators, cube, field, observed)
+        field = self._undeformed if start is None else schedule.remembered * field_on(device, start)
+        progress: Progress | None = None
+        for this in schedule.rounds:
+            inputs = device.run(_compared, operators, cube, field, observed, start is None and progress is None)
+            progress = device.run(corrected, field, progress, self.runtime.network(*inputs), inputs.density, this)
+            field = progress.field_mm
+            if device.knows(progress.settled):
+                break
+        assert progress is not None
+        given = progress, rays, sums, _blurs_px(views, _REFINEMENT_BLUR_MM), observed, schedule.refinement_passes
+        field, expected_error, misfit, agreement, broad, to_pixel = device.run(_finished, operators, cube, *given)
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
         return Estimate(placement, setup_error, field, expected_error, misfit, *left)
 
@@ -121,6 +107,10 @@ class GuidedModel:
         rays, operators = window.ray_matrices(self.cube.centre_lps_mm), self.runtime.device.operators
         return drrs_of_part(operators, part, deformation_of(field_mm), rays, window.cutting.pixels)
 
+    @cached_property
+    def _undeformed(self) -> Tensor:
+        return torch.zeros(3, FIELD, FIELD, FIELD, device=self.runtime.device.place)
+
     def _ray_matrices(self, views: tuple[View, ...], placement: Placement, setup_error: Move) -> Array:
         """The network knows a blocked imager as a second view, square to the first, that is blank."""
         to_room = placement.lps_to_room(setup_error)
@@ -136,15 +126,30 @@ def _observed(
 
 def _compared(
     operators: Operators, cube: Cube, field_mm: Tensor, observed: Observed, undeformed: bool
-) -> tuple[NetworkInputs, Tensor]:
-    """And the density under that field."""
+) -> NetworkInputs:
     density = cube.planning.values if undeformed else deformed(cube.planning.values, field_mm, operators)
-    return compare(operators, cube.planning, field_mm, density, observed), density
+    return compare(operators, cube.planning, field_mm, density, observed)
 
 
-def _left_over(operators: Operators, cube: Cube, field_mm: Tensor, observed: Observed) -> tuple[Tensor, ...]:
+def _finished(
+    operators: Operators,
+    cube: Cube,
+    progress: Progress,
+    rays: Tensor,
+    sums: tuple[Tensor, ...],
+    blurs_px: tuple[float, ...],
+    observed: Observed,
+    passes: int,
+) -> tuple[Tensor, ...]:
+    """The fine round, if it has any passes, and what the field then leaves unexplained: the maps of an `Estimate`."""
+    field_mm, error_mm = progress.field_mm, doubled(progress.expected_error_mm)
+    if passes:
+        given = field_mm, error_mm, progress.density, cube.isocentre_mm, rays, _blurred(sums, blurs_px)
+        field_mm, misfit = refine(operators, cube.sharp, *given, observed.weights, passes)
+    else:
+        misfit = torch.ones_like(error_mm)
     left = unexplained(operators, cube.planning, deformed(cube.planning.values, field_mm, operators), observed)
-    return *left, observed.panels.to_pixel(VOXELS, BROAD_PIXELS)
+    return field_mm, error_mm, misfit, *left, observed.panels.to_pixel(VOXELS, BROAD_PIXELS)
 
 
 def _deformed_hu(operators: Operators, cube: Cube, field_mm: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from igrt_engine.projection import Block, Operators, block_of, density_of
 from igrt_engine.projection.materials import BONE_CONTRAST, lung_share, with_bone_contrast
 from igrt_engine.projection.operators import Layers
 from igrt_engine.projection.reference import lattice, read_projected, sample, through
-from igrt_engine.projection.separable import doubled, halved
+from igrt_engine.projection.separable import doubled
 
 _ITERATIONS = 8  # of conjugate gradients, in each pass
 _PANEL_MM, _PIXELS = 192.0, 128  # about the isocentre
@@ -70,13 +70,13 @@ def refine(
     weights: Tensor,
     passes: int,
 ) -> Refined:
-    """`density` is today's estimate, and `weights` is that of the network's panels."""
+    """`density` is today's estimate on the field's cells, and `weights` is that of the network's panels."""
     panels = Panels.facing(ray_matrices[:, :, 3], isocentre)
     xrays, usable = panels.read(ray_matrices, sums, _PIXELS, _PANEL_MM)
     rim = round(PIXELS * (1 - _PANEL_MM / PANEL_MM) / 2)
     weights = usable * F.interpolate(weights[None, :, rim:-rim, rim:-rim], _PIXELS, mode="bilinear")[0]
 
-    lung = (2 * blur_cubes(lung_share(halved(density), no_lung=0.7), 0.7) - 0.5).clamp(0, 1)
+    lung = (2 * blur_cubes(lung_share(density, no_lung=0.7), 0.7) - 0.5).clamp(0, 1)
     tissues = torch.stack([lung, 1 - lung])[:, None]  # which slide on each other, so each has a change of its own
     freedom = torch.stack([share * tissue for share, tissue in zip(_SHARES, tissues)])
     freedom = freedom * expected_error_mm.clamp(max=_LARGEST_ERROR_MM)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from numpy.typing import ArrayLike
 
-from igrt_engine.deformation.estimate import AFRESH, FOLLOWING
+from igrt_engine.deformation.rounds import AFRESH, FOLLOWING
 from igrt_engine.domain import Exposure, Guidance, Provisional, Refusal
 from igrt_engine.guidance import checks
 from igrt_engine.guidance.assessment import assess

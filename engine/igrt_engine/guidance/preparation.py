@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from igrt_engine.deformation.estimate import AFRESH, GuidedModel
+from igrt_engine.deformation.estimate import GuidedModel
 from igrt_engine.deformation.prepared import prepare_cube
+from igrt_engine.deformation.rounds import AFRESH
 from igrt_engine.deformation.tissue_priors import tissue_priors
 from igrt_engine.domain import Encoding, Exposure, MatchRegion, Patient, Radiograph, Room
 from igrt_engine.domain.markers import Marker
@@ -124,7 +125,7 @@ def _warm_up(prepared: PreparedPatient, exposure: Exposure) -> None:
     match = warm_up_match(skeleton, pyramid_of(views, placement, skeleton.device), placement, thorough=on_gpu)
     if on_gpu:
         image_figures(match.pyramid, skeleton.device)
-    schedule = AFRESH if on_gpu else replace(AFRESH, steps=(1.0,))
+    schedule = AFRESH if on_gpu else replace(AFRESH, rounds=AFRESH.rounds[-1:])
     estimate = prepared.guided.estimate(views, placement, match.setup_error, schedule)
     for region in prepared.regions if on_gpu else ():
         warm_up_region(prepared, region, views, estimate)

@@ -43,7 +43,7 @@ def xrays(seed):
 def refined(images, usable=(1.0, 1.0)):
     ct = refinement.sharp_block(Volume(lung(0), Grid.axial((80,) * 3, -79.0, 2.0)), np.zeros(3), torch.device("cpu"))
     usable = torch.tensor(usable).view(2, 1, 1).expand_as(images)
-    estimate = torch.zeros(3, 64, 64, 64), torch.full((64,) * 3, 1.5), torch.full((128,) * 3, 0.2)
+    estimate = torch.zeros(3, 64, 64, 64), torch.full((64,) * 3, 1.5), torch.full((64,) * 3, 0.2)
     sums = torch.stack([images * usable, usable], 1)
     return refinement.refine(kernels, ct, *estimate, ISOCENTRE, BEAMS, sums, torch.ones_like(images), 2).field_mm
 

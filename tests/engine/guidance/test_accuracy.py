@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from igrt_engine import Move, guide
-from igrt_engine.deformation.estimate import AFRESH
+from igrt_engine.deformation.rounds import AFRESH
 from igrt_engine.registration.pooling import Pooled
 from igrt_engine.simulation import Fault
 from tests.engine.patients import opened, staged
