@@ -15,8 +15,8 @@ from igrt_engine.imaging.similarity import Band, band_pass, local_power
 from igrt_engine.projection.reference import lattice, sample
 
 SEARCH_MM = 15.0  # about where the deformation puts it
-BAND_MM = (0.7, 2.5)
-_SCALES = (0.7, 0.8, 0.9, 1.0, 1.1)  # a tumour shrinks during its course
+BAND_MM = (0.7, 2.8)
+_SCALES = (0.7, 0.8, 0.9, 1.0, 1.05, 1.1)  # a tumour shrinks during its course, and a deep breath stretches it
 _COARSE_MM, _FINE_MM, _FINE_STEPS = 1.25, 0.35, 8
 _PRIOR_MM = 5.0  # the standard deviation of the shift along each axis
 _RIVAL_MM = 4.0
