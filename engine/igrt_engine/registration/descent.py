@@ -25,7 +25,7 @@ class Effort:
 
     soft_share: float  # of soft tissue in the instruments
     settled_voxels: float  # a turn that moves less is the last
-    far: bool  # as `take_step` has it
+    gain: float | None  # as `take_step` has it
 
 
 class Turn(NamedTuple):
@@ -79,7 +79,7 @@ def _turn(
     start: Iterate,
 ) -> tuple[Turn, Tensor]:
     at, of_bones = linearise(operators, ct.body, ct.bones, start.pose, rays, mask, effort.soft_share)
-    step = take_step(start, xrays, weights, at, effort.far)
+    step = take_step(start, xrays, weights, at, effort.gain)
     settled = step.taken.norm(dim=1) < effort.settled_voxels * ct.voxel_mm
     onward = (torch.where(settled.view(-1, *[1] * (old.ndim - 1)), old, new) for old, new in zip(start, step))
     drrs, bones = extrapolated(at.drrs, at.jacobian, step.taken), extrapolated(at.bones, of_bones, step.taken)

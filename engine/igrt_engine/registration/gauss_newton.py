@@ -80,18 +80,23 @@ def edge_strength(jacobian: Tensor) -> Tensor:
     return blur(jacobian[:, :, :3].square().sum(2), 2.5).sqrt()
 
 
-def take_step(last: Iterate, xrays: Tensor, weights: Tensor, at: Linearisation, far: bool = False) -> Iterate:
+def take_step(last: Iterate, xrays: Tensor, weights: Tensor, at: Linearisation, gain: float | None = None) -> Iterate:
     """`xrays` are band-passed, and `at` is the linearisation about `last.pose`."""
-    return step_against(last, residual_of(xrays, at.drrs, weights), weights, at, far)
+    return step_against(last, residual_of(xrays, at.drrs, weights), weights, at, gain)
 
 
-def step_against(last: Iterate, residual: Tensor, weights: Tensor, at: Linearisation, far: bool = False) -> Iterate:
-    """Least squares falls short where the images are still a pixel apart, so from `far` the step is lengthened."""
+def step_against(
+    last: Iterate, residual: Tensor, weights: Tensor, at: Linearisation, gain: float | None = None
+) -> Iterate:
+    """Least squares falls short, and the more so the less the DRRs explain.
+
+    With a `gain`, the step makes up for that, and is so many times as long where they explain all.
+    """
     # Reweighting: each pixel counts by how well its neighbourhood is explained.
     trusted = weights / local_power(residual, weights, 2.5, floor=0.2)
     solved, covariance = _least_squares(at.instruments * trusted[:, :, None], at.jacobian, residual)
-    if far:
-        solved = solved / _explained(residual, at.drrs, trusted * at.bone_edges**2).clamp(_LEAST_EXPLAINED, 1)
+    if gain:
+        solved = gain * solved / _explained(residual, at.drrs, trusted * at.bone_edges**2).clamp(_LEAST_EXPLAINED, 1)
     taken = _anderson_accelerated(solved, last)
     taken = taken * (_LONGEST_STEP_MM / taken.norm(dim=1, keepdim=True).clamp(min=_LONGEST_STEP_MM))
     return Iterate(stepped(last.pose, taken), solved, taken, covariance)

@@ -35,10 +35,10 @@ SURE = 0.9  # an agreement on bone that no wrong pose or wrong reading of the im
 _SEARCH_MM, _SECOND_SEARCH_MM = 60.0, 36.0
 _SAME_MM = 2.5
 _CLOSE_RIVAL = 0.85  # the share of the best rank from which a rival is refined to the end
-_COARSE, _MIDDLE, _FINE = Effort(1.0, 0.2, far=False), Effort(0.05, 0.15, far=True), Effort(0.02, 0.25, far=True)
+_COARSE, _MIDDLE, _FINE = Effort(1.0, 0.2, gain=None), Effort(0.05, 0.15, gain=1.0), Effort(0.02, 0.33, gain=1.3)
 _COARSE_TURNS, _MIDDLE_TURNS, _FOLLOWING_TURNS = 4, 4, 2
 _FINE_TURNS, _FINE_ROUNDS = 2, 3  # the host waits after each round
-_UNTAKEN = 0.15  # the share of a settled step that counts as still to go; the radius for disagreement covers more
+_UNTAKEN = 0.12  # the share of a settled step that counts as still to go; the radius for disagreement covers more
 _WHOLE_FIELD = 0.9  # the share of the images that can be used
 
 

@@ -69,7 +69,7 @@ def test_a_race_drops_a_repeat_and_gives_up_a_guess_only_if_it_cannot_catch_up()
 
     def race(off_mm, known=None, shortfall=0.0):
         start = skeleton.device.tensor(pose_of(ERROR.then(Move(longitudinal_mm=off_mm)), skeleton.placement)[None])
-        descent = Descent.of(skeleton, pyramid.middle, Effort(0.05, 0.15, far=True), start)
+        descent = Descent.of(skeleton, pyramid.middle, Effort(0.05, 0.15, gain=1.0), start)
         return raced(descent, known, lambda now: np.full_like(now.score, shortfall))
 
     known = race(4.0)
