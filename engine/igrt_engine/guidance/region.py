@@ -19,10 +19,11 @@ from igrt_engine.registration.match import Match
 from igrt_engine.registration.pooling import Pooled, pooled
 from igrt_engine.registration.pose import LEVER_MM, rigid_fit, six_axes_of
 from igrt_engine.registration.region import Region
-from igrt_engine.registration.region_match import RegionFit, fit_region, search_region
+from igrt_engine.registration.region_match import RegionFit, Turns, fit_region, search_region
 
 _ONE_START_MM = 1.0  # two starts as near as this end in the same place
-_TURNS, _SEARCH_MM = 4, 25.0
+_SEARCH_MM = 25.0
+_TURNS, _TURNS_AFTER_SEARCH = Turns(as_rivals=2, most=8), Turns(as_rivals=6, most=12)
 _ADVICE = (
     "Open the collimator until both X-rays show that bone, or choose another region. If they do show it, the posture "
     "or the anatomy has changed too much: set up again, or image in 3D."
@@ -122,7 +123,7 @@ def match_region(
     def window_at(pose: Array, margin_mm: float = 0.0) -> window.Window:
         return window.window_about(views, to_room, centre - pose[:, 3] @ pose[:, :3], region.radius_mm + margin_mm)
 
-    def fitted(part: window.Window, starts: Array, turns: int) -> RegionFit:
+    def fitted(part: window.Window, starts: Array, turns: Turns) -> RegionFit:
         background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
         return fit_region(skeleton, region, part, background, starts, turns)
 
@@ -131,8 +132,8 @@ def match_region(
     if _lost(region, fit, whole, criteria):  # a limb can lie farther from its place than the network reaches
         wide = window_at(np.eye(3, 4), _SEARCH_MM)
         guesses = np.array([*search_region(skeleton.device, region, wide, _SEARCH_MM), fit.pose])
-        rough = fitted(wide, guesses, 3 * _TURNS).pose
-        again = fitted(window_at(rough), rough[None], 2 * _TURNS)
+        rough = fitted(wide, guesses, _TURNS_AFTER_SEARCH).pose
+        again = fitted(window_at(rough), rough[None], _TURNS)
         if again.on_bone > fit.on_bone + criteria.search_margin and not _faint(region, again, whole, criteria).any():
             fit = again
     return RegionMatch(prepared, whole, pooled(fit, region, patient.criteria.pooling), fit, exposure, criteria)
@@ -145,10 +146,9 @@ def warm_up_region(
     region, to_room = prepared.region, estimate.placement.lps_to_room(estimate.setup_error)
     part = window.window_about(views, to_room, region.centre_lps_mm, region.radius_mm)
     background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
+    never_settled = Turns(as_rivals=2, most=3, settled_pixels=1e-9)
     for count in (1, 2):
-        fit_region(
-            patient.skeleton, region, part, background, np.array([np.eye(3, 4)] * count), _TURNS, settled_pixels=1e-9
-        )
+        fit_region(patient.skeleton, region, part, background, np.array([np.eye(3, 4)] * count), never_settled)
 
 
 def _faint(region: Region, fit: RegionFit, whole: Match, criteria: CouchCriteria) -> Array:

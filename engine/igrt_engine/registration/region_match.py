@@ -40,7 +40,6 @@ BAND_MM = (0.7, 2.2)
 _PATCHES, _NOISE_PIXELS = 8, 4
 # A turn renders the bone once. For its later steps those DRRs are extrapolated along their Jacobian.
 _STEPS, _STEPS_BY_ITSELF = 2, 3
-_SETTLED_PIXELS = 0.4  # a turn that moves the region's rim less is the last
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +53,12 @@ class RegionFit:
         Array  # [view]: of the X-ray's detail over that bone, which is most of it where few photons get through
     )
     in_view: Array  # [view]: the share of its edges that lie on pixels that can be used
+
+
+class Turns(NamedTuple):
+    as_rivals: int  # after which the best of several starts has shown itself, and goes on alone
+    most: int
+    settled_pixels: float = 0.4  # a turn that moves the region's rim less is the last
 
 
 class _Unfiltered(NamedTuple):
@@ -87,19 +92,18 @@ def fit_region(
     window: Window,
     background: Background,
     starts: Array,
-    turns: int,
-    settled_pixels: float = _SETTLED_PIXELS,
+    turns: Turns,
 ) -> RegionFit:
-    """`starts` are [guess, 3, 4] poses. By half of the `turns` the best has shown itself, and goes on alone."""
+    """`starts` are [guess, 3, 4] poses."""
     device, isocentre = skeleton.device, np.array(skeleton.placement.isocentre_lps_mm)
     scene: _Scene | _Unfiltered = _Unfiltered(window.cutting, background, skeleton.ends, window.ray_matrices(isocentre))
     rays, poses, band = window.ray_matrices(region.centre_lps_mm), device.tensor(starts), window.band(BAND_MM)
-    per_axis = device.tensor(np.repeat([1, region.radius_mm / LEVER_MM], 3) / (settled_pixels * window.pixel_mm))
+    per_axis = device.tensor(np.repeat([1, region.radius_mm / LEVER_MM], 3) / (turns.settled_pixels * window.pixel_mm))
     steps = _STEPS_BY_ITSELF if region.by_itself else _STEPS
-    for done in range(1, turns + 1):
+    for done in range(1, turns.most + 1):
         scene, turn = device.run(_turned, device.operators, region.bone, steps, scene, poses, rays, band, per_axis)
         poses = turn.step.pose
-        if done < turns // 2 if len(poses) > 1 else done < turns and device.knows(turn.unsettled):
+        if done < turns.as_rivals if len(poses) > 1 else done < turns.most and device.knows(turn.unsettled):
             continue
         fitted = turn.step.pose, turn.step.covariance, turn.step.taken, turn.unsettled
         figures = downloaded(*device.run(_judged, scene, turn.at), *fitted)
