@@ -19,6 +19,7 @@ from igrt_engine.guidance.today import measure_today
 from igrt_engine.imaging.views import line_integrals
 from igrt_engine.runtime.backend import ONE_JOB
 from igrt_engine.runtime.gpu import gpu_faults
+from igrt_engine.runtime.threads import on_free_cores
 
 
 @torch.no_grad()
@@ -39,7 +40,7 @@ def guide(
     placement, device = checks.placement_of(exposure, prepared.patient), prepared.skeleton.device
     if not isinstance(previous, Guidance) or previous.placement != placement:
         previous = None
-    with ONE_JOB, gpu_faults(prepared.backend):
+    with ONE_JOB, on_free_cores(), gpu_faults(prepared.backend):
         views = clock.lap("images", line_integrals(exposure, device.place, device.run))
         match = clock.lap("match", match_bones(prepared.skeleton, views, placement, prepared.criteria, previous))
         if isinstance(match, Refusal):

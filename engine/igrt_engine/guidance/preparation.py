@@ -35,6 +35,7 @@ from igrt_engine.registration.pyramid import pyramid_of
 from igrt_engine.registration.skeleton import Skeleton, prepare_skeleton
 from igrt_engine.runtime.backend import ONE_JOB, Backend, open_backend, stepped_down
 from igrt_engine.runtime.gpu import first_line
+from igrt_engine.runtime.threads import on_free_cores
 from igrt_engine.segmentation.enclosure import cranium_around
 
 
@@ -54,7 +55,7 @@ def prepare(
     """
     runtime, patient = open_backend(model, backend), with_found_markers(patient)
     require_own_patient(runtime.weights.card, model, patient.identity.patient_id, patient.ct)
-    with ONE_JOB:
+    with ONE_JOB, on_free_cores():
         while True:
             try:
                 return _prepare_on(runtime, patient, room, region, criteria)

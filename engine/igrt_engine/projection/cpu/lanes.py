@@ -173,6 +173,19 @@ def load(_: Any, row: Any, start: Any) -> Any:
     return (LANES(row, types.intp), generate) if _is_row(row, types.float32, types.uint16) else None
 
 
+def _prefetch_slices(builder: Any, data: Any, offsets: list[Any], plane: Any) -> None:
+    """Loops go through a volume slice by slice, upward or downward. Asking early for the voxels that come soon takes
+    a third off the time of a large one. It is only a hint, so it may point outside the array."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    to_read, into_second_cache, as_data = _INDEX(0), _INDEX(2), _INDEX(1)
+    for slices in (-2, 3):
+        ahead = builder.gep(data, [builder.mul(plane, plane.type(slices))])
+        for offset in offsets[WIDTH // 4 :: WIDTH // 2]:
+            address = builder.bitcast(builder.gep(ahead, [offset]), cgutils.voidptr_t)
+            builder.call(prefetch, [address, to_read, into_second_cache, as_data])
+
+
 @intrinsic
 def corners(_: Any, volume: Any, i: Any, j: Any, k: Any) -> Any:
     """The eight voxels from [k, j, i] to [k + 1, j + 1, i + 1] of a contiguous float32 or int16 array.
@@ -193,6 +206,8 @@ def corners(_: Any, volume: Any, i: Any, j: Any, k: Any) -> Any:
         element = context.get_data_type(volume.dtype)
         pair = ir.DoubleType() if volume.dtype == types.float32 else ir.FloatType()
         found = []
+        if volume.ndim == 3:
+            _prefetch_slices(builder, array.data, offsets, builder.zext(plane, cgutils.intp_t))
         for step in (_INDEX(0), columns, plane, builder.add(columns, plane))[: 2 ** (volume.ndim - 1)]:
             base = builder.gep(array.data, [builder.zext(step, cgutils.intp_t)])
             pairs = ir.VectorType(pair, WIDTH)(None)
