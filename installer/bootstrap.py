@@ -1,7 +1,7 @@
 """Set up this checkout from nothing, then run the demo or the tests. It needs only Python 3.11 or newer.
 
 python3 installer/bootstrap.py demo [OPTIONS]   the console in demo mode; with no display, a result and a picture
-python3 installer/bootstrap.py test [OPTIONS]   the tests; options go to pytest
+python3 installer/bootstrap.py test [OPTIONS]   the tests, in two processes; options go to pytest
 python3 installer/bootstrap.py bundle --help    an installer for a PC with no network
 """
 
@@ -129,7 +129,8 @@ def test(options: list[str]) -> int:
     if not provide(missing_packages(THREAD_LIBRARIES | WINDOW_LIBRARIES, TEST_PROGRAMS)):
         return 1
     make_environment("[dev,tensorrt]")
-    return subprocess.run([str(PROGRAMS / "python"), "-m", "pytest", *options], cwd=ROOT).returncode
+    in_two = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]  # neighbouring files share patients
+    return subprocess.run([str(PROGRAMS / "python"), "-m", "pytest", *in_two, *options], cwd=ROOT).returncode
 
 
 def bundle(options: list[str]) -> int:
