@@ -41,6 +41,7 @@ class TrackingCriteria:
     overshoot_mm: tuple[float, float] = (3.0, 5.0)  # toward the head, beyond the highest place so far
     jitter_mm: float = 0.5  # of a step between two frames, which may be noise
     more_than_usual: float = 2.0  # the limit is so many times the largest value so far
+    eased_by: float = 1.3  # a limit, after each alarm that it has raised
     usual_after_s: float = 6.0  # by when a whole breath has been seen; until then the highest limits hold
     calm_after_s: float = 0.7  # without a sign, after which a cough is over
     longest_cough_s: float = 2.0  # after which a target that is still off its path has a new one

@@ -81,6 +81,22 @@ def test_a_target_that_stays_off_its_path_gets_a_new_one_whose_depth_stays_in_do
     assert frames[111][1].irregular and not found.irregular and share < 1
 
 
+def test_breathing_that_follows_a_breath_hold_soon_raises_no_alarm():
+    def held_mm(time_s):
+        return np.array([2, -3, -12]) * (1.5 - breath(time_s) if time_s < 14 else 0.5 * breath(time_s, 2.5))
+
+    flagged_s = [time_s for time_s, found, _ in followed(held_mm, 10, ["AB"], 45) if found.irregular]
+    assert 14 <= flagged_s[0] < 14.5 and flagged_s[-1] < 30
+
+
+def test_a_breath_that_has_deepened_for_good_stops_passing_for_a_cough():
+    def deeper_mm(time_s):
+        return np.array([2, -3, -12]) * ((time_s > 16) * 2.6 * breath(time_s - 16, 6) - 0.8 * breath(time_s))
+
+    flagged_s = [time_s for time_s, found, _ in followed(deeper_mm, 10, ["AB"], 40) if found.irregular]
+    assert flagged_s[0] > 16 and flagged_s[-1] < 28
+
+
 def fixes(times_s, depth_mm=16):
     placement, radii = Placement((0, 0, 0), Position.HFS), (1, 1, 1)
     targets = (Target("GTV", (0, 0, 0), (1, 2, -depth_mm * breath(at_s)), 1.0, Basis.SEEN) for at_s in times_s)
