@@ -206,6 +206,8 @@ class MotionMonitor:
 
     def _hold_if_leaving(self, fix: Fix, latency_s: float) -> BeamHold | None:
         """This verdict stands until the next one, so the gate is decided on where the target will be by then."""
+        if self.gating and latency_s > LATE_S / 2:
+            return BeamHold(HoldCause.LATE, f"This frame took {latency_s:.1f} s, too long to predict the breath.")
         ahead_s = min(max(latency_s, self.latency_s) + self.interval_s, _FARTHEST_AHEAD_S)
         for number, target in enumerate(fix.targets):
             if target.breathes and target in fix.tracked:

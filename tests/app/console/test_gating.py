@@ -67,6 +67,11 @@ def test_a_cough_a_restart_or_unsure_bones_hold_the_beam():
     assert show(MotionMonitor(STANDARD), 0, couch_radius95_mm=5.5) is HoldCause.UNCERTAIN
 
 
+def test_a_verdict_too_slow_to_predict_a_breath_holds_the_beam():
+    assert show(MotionMonitor(STANDARD), 0, latency_s=0.7) is HoldCause.LATE
+    assert show(MotionMonitor(STANDARD), 0, latency_s=0.7, still=True) is None
+
+
 @pytest.mark.parametrize("latency_s", [0.03, 0.2])
 def test_the_gate_closes_before_the_target_leaves_the_window(latency_s):
     def sag_mm(at_s):

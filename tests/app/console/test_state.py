@@ -158,7 +158,7 @@ def test_what_holds_the_beam(result, age_s, cause, said):
 
 def test_silence_holds_the_beam_and_nothing_releases_it_once_stopped():
     monitor = MotionMonitor(STANDARD)
-    monitor.add(fix_of(found(0)), 0, 1)
+    monitor.add(fix_of(found(0)), 0, 0.1)
     monitor.tick(LATE_S - 0.1)
     assert not monitor.hold
     monitor.tick(LATE_S + 0.1)
