@@ -8,6 +8,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -134,6 +135,9 @@ def _on_torch(name: str, where: str, device: Device, weights: Weights, builds: _
 
 
 def _on_cpu(weights: Weights) -> Backend:
+    # Once glibc's malloc has freed a block this large, it keeps such memory for reuse (see mallopt(3)). Otherwise each
+    # result has the system clear thousands of pages afresh, which takes a tenth of its time.
+    np.empty(2**25 - 2**16, np.uint8)
     onednn = torch.backends.mkldnn.is_available()
     precisions = ("bfloat16", "float32") if onednn and torch.cpu._is_avx512_bf16_supported() else ("float32",)
     builds = _in_each(precisions, weights, GuidedNetworkOnCpu)
