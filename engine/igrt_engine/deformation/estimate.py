@@ -16,6 +16,7 @@ from igrt_engine.deformation.prepared import Cube
 from igrt_engine.deformation.refinement import refine
 from igrt_engine.deformation.rounds import AFRESH, Progress, Schedule, corrected
 from igrt_engine.deformation.unexplained import BROAD_PIXELS, unexplained
+from igrt_engine.deformation.unfollowed import Unfollowed
 from igrt_engine.domain import Anatomy, Volume
 from igrt_engine.geometry import Array, Grid, Move, Placement, Transform
 from igrt_engine.geometry.frames import affine
@@ -39,7 +40,7 @@ class Estimate:
     setup_error: Move  # of the whole skeleton, which the field adds to
     field_mm: Tensor  # [3, 64³]
     expected_error_mm: Tensor  # [64³], by the network's own account
-    misfit: Tensor  # as in `Refined`
+    unfollowed: Unfollowed
     agreement: Tensor  # [view]: the weighted NCC of each X-ray with the deformed CT
     broad_images: Tensor  # as in `Unexplained`
     to_broad_pixel: Tensor  # [view, 3, 4] from the cube's voxels
@@ -77,9 +78,9 @@ class GuidedModel:
                 break
         assert progress is not None
         given = progress, rays, sums, _blurs_px(views, _REFINEMENT_BLUR_MM), observed, schedule.refinement_passes
-        field, expected_error, misfit, agreement, broad, to_pixel = device.run(_finished, operators, cube, *given)
+        field, expected_error, unfollowed, agreement, broad, to_pixel = device.run(_finished, operators, cube, *given)
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
-        return Estimate(placement, setup_error, field, expected_error, misfit, *left)
+        return Estimate(placement, setup_error, field, expected_error, unfollowed, *left)
 
     def volume(self, views: tuple[View, ...], estimate: Estimate) -> Volume:
         device = self.runtime.device
@@ -140,16 +141,16 @@ def _finished(
     blurs_px: tuple[float, ...],
     observed: Observed,
     passes: int,
-) -> tuple[Tensor, ...]:
+) -> tuple[Tensor, Tensor, Unfollowed, Tensor, Tensor, Tensor]:
     """The fine round, if it has any passes, and what the field then leaves unexplained: the maps of an `Estimate`."""
     field_mm, error_mm = progress.field_mm, doubled(progress.expected_error_mm)
     if passes:
         given = field_mm, error_mm, progress.density, cube.isocentre_mm, rays, _blurred(sums, blurs_px)
-        field_mm, misfit = refine(operators, cube.sharp, *given, observed.weights, passes)
+        field_mm, unfollowed = refine(operators, cube.sharp, *given, observed.weights, passes)
     else:
-        misfit = torch.ones_like(error_mm)
+        unfollowed = Unfollowed.nowhere(error_mm)
     left = unexplained(operators, cube.planning, deformed(cube.planning.values, field_mm, operators), observed)
-    return field_mm, error_mm, misfit, *left, observed.panels.to_pixel(VOXELS, BROAD_PIXELS)
+    return field_mm, error_mm, unfollowed, *left, observed.panels.to_pixel(VOXELS, BROAD_PIXELS)
 
 
 def _deformed_hu(operators: Operators, cube: Cube, field_mm: Tensor) -> Tensor:

@@ -16,20 +16,24 @@ PATCH = 8  # pixels a side that move as one within a layer
 _RIM = 3  # pixels at an image's edge, where its blurs are one-sided and say nothing
 
 
-def patch_moments(sharp: Tensor, smooth: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
+def without_rim(weight: Tensor) -> Tensor:
+    return F.pad(weight[:, _RIM:-_RIM, _RIM:-_RIM], (_RIM,) * 4)
+
+
+def patch_moments(bands: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
     """[patch, unknown + 1, unknown]: JᵀJ, and then the row rᵀJ. The unknowns are [right or up × layer].
 
-    `sharp` less `smooth` is each layer's band-passed image, [view, layer, n, n]. J is its gradient, r is the
-    residual, and both are multiplied by `weight`.
+    `bands` are the layers' band-passed images, [view, layer, n, n]. J is their gradient, r is the residual, and both
+    are multiplied by `weight`.
     """
-    weight = F.pad(weight[:, _RIM:-_RIM, _RIM:-_RIM], (_RIM,) * 4)
-    if suits_cpu_loops(sharp):
-        unknowns = 2 * sharp.shape[1]
+    weight = without_rim(weight)
+    if suits_cpu_loops(bands):
+        unknowns = 2 * bands.shape[1]
         out = torch.empty(residual.numel() // PATCH**2, unknowns + 1, unknowns)
-        given = (each.contiguous().numpy() for each in (sharp, smooth, residual, weight))
+        given = (each.contiguous().numpy() for each in (bands, residual, weight))
         compiled.run(_moments, *given, out.numpy())
         return out
-    band = F.pad(sharp - smooth, (1,) * 4)
+    band = F.pad(bands, (1,) * 4)
     slopes = band[..., 1:-1, 2:] - band[..., 1:-1, :-2], band[..., 2:, 1:-1] - band[..., :-2, 1:-1]
     columns = torch.cat([slopes[0] / 2, slopes[1] / 2, residual[:, None]], 1) * weight[:, None]
     patches = columns.unflatten(3, (-1, PATCH)).unflatten(2, (-1, PATCH)).permute(0, 2, 4, 1, 3, 5)
@@ -38,17 +42,17 @@ def patch_moments(sharp: Tensor, smooth: Tensor, residual: Tensor, weight: Tenso
 
 
 @compiled.threaded
-def _moments(sharp: Array, smooth: Array, residual: Array, weight: Array, out: Array) -> None:
-    views, layers, size, _ = sharp.shape
+def _moments(bands: Array, residual: Array, weight: Array, out: Array) -> None:
+    views, layers, size, _ = bands.shape
     side = size // PATCH
     for job in prange(views * side):
         view, top = job // side, job % side * PATCH
         band = np.zeros((PATCH + 2, size + 2, layers), np.float32)  # a strip of patches, with the layers last
         for row in range(max(top - 1, 0), min(top + PATCH + 1, size)):
             for layer in range(layers):
-                first, second, line = sharp[view, layer, row], smooth[view, layer, row], band[row - top + 1, 1:, layer]
+                given, line = bands[view, layer, row], band[row - top + 1, 1:, layer]
                 for column in range(size):
-                    line[column] = first[column] - second[column]
+                    line[column] = given[column]
         pixels = np.empty((PATCH**2, 2 * layers + 1), np.float32)
         for patch in range(side):
             for pixel in range(PATCH**2):

@@ -17,16 +17,16 @@ from torch import Tensor
 from igrt_engine.deformation.conjugate_gradients import conjugate_gradients
 from igrt_engine.deformation.cube import FIELD, PANEL_MM, PIXELS, SIDE_MM, Panels, deformation_of, mm_to_cells
 from igrt_engine.deformation.patches import PATCH, patch_moments
+from igrt_engine.deformation.unfollowed import NODES, Unfollowed, misfit_of, missing_detail
 from igrt_engine.domain import Volume
 from igrt_engine.geometry import Array, Grid
 from igrt_engine.geometry.frames import affine
-from igrt_engine.imaging.filters import along_each_axis, blur, blur_cubes, weighted_blur
-from igrt_engine.imaging.similarity import band_pass, local_power, weighted_mean
+from igrt_engine.imaging.filters import along_each_axis, blur, blur_cubes
+from igrt_engine.imaging.similarity import band_pass, local_power
 from igrt_engine.projection import Block, Operators, block_of, density_of
 from igrt_engine.projection.materials import BONE_CONTRAST, lung_share, with_bone_contrast
 from igrt_engine.projection.operators import Layers
-from igrt_engine.projection.reference import lattice, read_projected, sample, through
-from igrt_engine.projection.separable import doubled
+from igrt_engine.projection.reference import lattice, sample, through
 
 _ITERATIONS = 8  # of conjugate gradients, in each pass
 _PANEL_MM, _PIXELS = 192.0, 128  # about the isocentre
@@ -34,18 +34,17 @@ _PATCHES = _PIXELS // PATCH
 _SHARP_STEP_MM = 2.0  # between the samples of a ray through the sharp CT
 _STEP_MM, _LAYERS = 3.0, Layers(count=32, stretches=2, samples=2)
 _BAND = (0.7, 0.91)  # two blurs, in pixels. Coarser detail is mostly scatter and changes of density
-_KNOTS, _NODES = 16, 32  # a side: the change's unknowns, and where the layers read it
+_KNOTS = 16  # a side: the change's unknowns, which the layers read at the nearest of the nodes
 _REACH_MM = 22.0  # of one unknown
 _SHARES = (0.45, 0.25)  # of the network's expected error that lung, and other tissue, may still move along each axis
 _LARGEST_ERROR_MM = 4.0
 _RIPPLE_MM = 0.4
 _OVERSHOOT = 1.2  # of each step: a shadow that is still out of place pulls less than its gradient says
-_MISFIT_PIXELS = 5
 
 
 class Refined(NamedTuple):
     field_mm: Tensor  # [3, 64³]
-    misfit: Tensor  # [64³]: the residual's power where a cell shows, as a multiple of what is usual in those images
+    unfollowed: Unfollowed
 
 
 def sharp_block(ct: Volume, centre_lps_mm: Array, place: torch.device) -> Block:
@@ -87,19 +86,13 @@ def refine(
     for _ in range(passes):
         layers = operators.project_layers(ct, deformation_of(field_mm), _LAYERS, virtual, (_PIXELS, _PIXELS))
         residual = _residual(xrays, layers.sum(1), weights)
-        step = _OVERSHOOT * basis.least_squares_step(_normal_equations(residual, layers, weights), knots)
+        bands = blur(layers, _BAND[0]).sub_(blur(layers, _BAND[1]))
+        step = _OVERSHOOT * basis.least_squares_step(_normal_equations(residual, bands, weights), knots)
         moved = along_each_axis(_gaussians(FIELD, step.device), step).unflatten(0, (2, 3)) * freedom
         field_mm, knots = field_mm + moved[0] + moved[1], knots + step
-    return Refined(_smoothed(field_mm, tissues), _misfit(residual, weights, panels))
-
-
-def _misfit(residual: Tensor, weights: Tensor, panels: Panels) -> Tensor:
-    """Vessels that have moved too far to be followed leave a patch of residual in each view, and the patches cross."""
-    mask = (weights > 0.5).float()
-    level = (weighted_blur(residual**2, mask, _MISFIT_PIXELS) + 1e-6).log()
-    level = (level - weighted_mean(level, mask)) * mask
-    seen = read_projected(level[:, None], panels.to_pixel(FIELD // 2, _PIXELS, _PANEL_MM), (FIELD // 2,) * 3)
-    return doubled(seen.mean(0)[0]).exp()
+    misfit = misfit_of(residual, weights, panels.to_pixel(NODES, _PIXELS, _PANEL_MM))
+    missing = missing_detail(residual, weights, bands, basis.node_of, lung)
+    return Refined(_smoothed(field_mm, tissues), Unfollowed(misfit, missing))
 
 
 def _smoothed(field_mm: Tensor, tissues: Tensor) -> Tensor:
@@ -117,11 +110,11 @@ def _residual(xrays: Tensor, drrs: Tensor, weights: Tensor) -> Tensor:
     return measured * (power[1] / power[0]).sqrt() - computed
 
 
-def _normal_equations(residual: Tensor, layers: Tensor, weights: Tensor) -> Tensor:
+def _normal_equations(residual: Tensor, bands: Tensor, weights: Tensor) -> Tensor:
     """Each patch's, as `patch_moments` gives them, in units of the noise."""
     weight = (weights / (blur(residual**2, 4) + 0.02**2)).sqrt()
     weight = weight * _independence(residual * weight)
-    return patch_moments(blur(layers, _BAND[0]), blur(layers, _BAND[1]), residual, weight)
+    return patch_moments(bands, residual, weight)
 
 
 def _independence(residual: Tensor) -> Tensor:
@@ -143,7 +136,7 @@ def _gaussians(count: int, device: torch.device) -> Tensor:
 
 @cache
 def _spreading(power: int, device: torch.device) -> Tensor:
-    return _gaussians(_NODES, device).mT ** power
+    return _gaussians(NODES, device).mT ** power
 
 
 class _Basis:
@@ -156,16 +149,16 @@ class _Basis:
         depths = (torch.arange(_LAYERS.count, device=device)[:, None] + (1 - _LAYERS.count) / 2) * layer_mm
         from_source = depths - (sources * along).sum(-1, keepdim=True)
         places = sources + along * from_source  # [view, patch, layer, 3]
-        nodes, cells = (through(mm_to_cells(count, device), places) for count in (_NODES, FIELD))
-        x, y, z = nodes.round().clamp(0, _NODES - 1).long().flatten(0, 2).unbind(-1)
-        self._node = (z * _NODES + y) * _NODES + x
+        nodes, cells = (through(mm_to_cells(count, device), places) for count in (NODES, FIELD))
+        x, y, z = nodes.round().clamp(0, NODES - 1).long().flatten(0, 2).unbind(-1)
+        self.node_of = (z * NODES + y) * NODES + x
         pixel_mm = from_source[..., 0] / panels.distance_mm[..., None] * (_PANEL_MM / _PIXELS)
         self._freedom = (sample(freedom.transpose(0, 1), cells[None], "zeros")[0] / pixel_mm).flatten(2)[:, None]
-        self._axes, self._gaussians = panels.axes[:, 1:], _gaussians(_NODES, device)
+        self._axes, self._gaussians = panels.axes[:, 1:], _gaussians(NODES, device)
 
     def _slides(self, knots: Tensor) -> Tensor:
         """[patch, 1, right or up × layer]."""
-        read = along_each_axis(self._gaussians, knots).flatten(1).index_select(1, self._node)
+        read = along_each_axis(self._gaussians, knots).flatten(1).index_select(1, self.node_of)
         moves = read.view(2, 3, len(self._axes), -1) * self._freedom
         slides = self._axes @ (moves[0] + moves[1]).transpose(0, 1)
         return slides.unflatten(2, (-1, _LAYERS.count)).transpose(1, 2).reshape(-1, 1, 2 * _LAYERS.count)
@@ -174,8 +167,8 @@ class _Basis:
         """The adjoint of `_slides`, with each of its factors raised to `power`."""
         slides = slides.reshape(len(self._axes), -1, 2, _LAYERS.count).transpose(1, 2).flatten(2)
         moves = (self._axes.mT**power @ slides).transpose(0, 1) * self._freedom**power
-        nodes = moves.new_zeros(6, _NODES**3).index_add_(1, self._node, moves.reshape(6, -1))
-        return along_each_axis(_spreading(power, nodes.device), nodes.view(6, _NODES, _NODES, _NODES))
+        nodes = moves.new_zeros(6, NODES**3).index_add_(1, self.node_of, moves.reshape(6, -1))
+        return along_each_axis(_spreading(power, nodes.device), nodes.view(6, NODES, NODES, NODES))
 
     def least_squares_step(self, moments: Tensor, knots: Tensor) -> Tensor:
         """The step that minimises |residual - jacobian · slides(step)|² + |knots + step|².

@@ -81,6 +81,8 @@ class TissueCriteria:
     radius_per_expected_error: float = 2.2  # held over 95 % of landmarks in real breaths
     # Tissue that has moved by itself leaves a misfit. Real breaths stay under the first, and 6 mm gave over the second.
     misfit: tuple[float, float] = (2.5, 5.0)
+    # In lung its vessels are also missing from their place. Still patients stay under the first share of them.
+    missing_detail: tuple[float, float] = (0.09, 0.24)
     misfit_mm: float = 11.0  # the radius of such tissue
     poor_agreement: float = 0.6  # of the deformed CT, which abdomens months later fall under
     # The field is halved where the expected error reaches a limit, which rises with the agreement between these two.

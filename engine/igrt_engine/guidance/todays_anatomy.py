@@ -11,6 +11,7 @@ from igrt_engine.deformation import constraints
 from igrt_engine.deformation.constraints import Box, TargetMove, UncertainField
 from igrt_engine.deformation.cube import FIELD_MM
 from igrt_engine.deformation.tissue_priors import TissuePriors
+from igrt_engine.deformation.unfollowed import Unfollowed
 from igrt_engine.domain import Basis
 from igrt_engine.geometry import Array
 from igrt_engine.geometry.frames import affine
@@ -70,7 +71,7 @@ def constrained(patient: PreparedPatient, today: Today, findings: tuple[Finding,
     bones, moves = _Bones(couch.prepared.rigid, box, *numbers), tuple(map(move_of, patient.targets, findings))
     field = UncertainField(today.estimate.field_mm, today.radius95_mm)
     known = device.operators, patient.priors, patient.criteria.tissue, len(today.views)
-    return device.run(_constrained, *known, field, today.estimate.misfit, bones, moves)
+    return device.run(_constrained, *known, field, today.estimate.unfollowed, bones, moves)
 
 
 def _constrained(
@@ -79,13 +80,13 @@ def _constrained(
     criteria: TissueCriteria,
     views: int,
     field: UncertainField,
-    misfit: Tensor,
+    unfollowed: Unfollowed,
     bones: _Bones,
     moves: tuple[TargetMove, ...],
 ) -> Constrained:
     # The network starts from the match, and with one view it cannot mend the match's error in depth.
     (couch_mm, unbent), widened = bones.couch_mm_and_unbent, torch.hypot if views == 1 else torch.maximum
-    moved_mm = _moved_by_itself_mm(operators, priors, criteria, field.field_mm, misfit)
+    moved_mm = _moved_by_itself_mm(operators, priors, criteria, field.field_mm, unfollowed)
     radius_mm2 = widened(field.radius95_mm, couch_mm).square_().addcmul_(moved_mm, moved_mm)
     given = priors.rigid * unbent, bones.share, bones.to_planning, bones.box
     field = constraints.with_rigid_bones(field.field_mm, radius_mm2, *given)
@@ -96,13 +97,13 @@ def _constrained(
 
 
 def _moved_by_itself_mm(
-    operators: Operators, priors: TissuePriors, criteria: TissueCriteria, field_mm: Tensor, misfit: Tensor
+    operators: Operators, priors: TissuePriors, criteria: TissueCriteria, field_mm: Tensor, unfollowed: Unfollowed
 ) -> Tensor:
     """How far each cell may have moved by itself: without a trace, by the planning CT, or with one, as it is today."""
     unseen_mm = priors.breathing * (criteria.unseen_breathing_mm - criteria.unseen_mm)
     unseen_mm = constraints.unseen_motion_mm(
         operators, field_mm, unseen_mm.add_(criteria.unseen_mm).mul_(priors.unseen)
     )
-    usual, sure = criteria.misfit
-    unfollowed_mm = (misfit - usual).mul_(criteria.misfit_mm / (sure - usual)).clamp_(0, criteria.misfit_mm)
-    return torch.maximum(unseen_mm, unfollowed_mm)
+    signs = zip(unfollowed, (criteria.misfit, criteria.missing_detail))
+    first, second = ((sign - usual).mul_(criteria.misfit_mm / (sure - usual)) for sign, (usual, sure) in signs)
+    return torch.maximum(unseen_mm, torch.maximum(first, second).clamp_(0, criteria.misfit_mm))
