@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from igrt_engine.deformation.cube import deformation_of
+from igrt_engine.deformation.cube import Squeezing, deformation_of
 from igrt_engine.projection import Block, DeformationField, Operators
 from igrt_engine.projection.operators import Layers
 from igrt_engine.projection.separable import filtered
 
 _WHOLE_RAYS = Layers(count=2, stretches=1, samples=3)
-_RAYS_APART_MM = 1.5  # at most; the CT's voxels of about 2 mm hold nothing that closer rays would find
 _RAYS_AT_ONCE = 16  # in the CPU's loops
 
 
@@ -24,21 +23,22 @@ class Background(NamedTuple):
 
     ct: Block
     without: Block  # a part of that CT
-    field_mm: Tensor
+    field: Squeezing
     ray_matrices: Tensor  # of the window's pixels
     rays: int  # a side; between them the DRRs are interpolated
 
     def drrs(self, operators: Operators, pixels: int) -> Tensor:
         """[view, pixels, pixels], in millimetres of water."""
-        deformation, (steps, others) = deformation_of(self.field_mm), self.ray_matrices.split(2, -1)
+        deformation, (steps, others) = deformation_of(self.field), self.ray_matrices.split(2, -1)
         matrices = torch.cat([steps * ((pixels - 1) / (self.rays - 1)), others], -1)
         whole = operators.project_layers(self.ct, deformation, _WHOLE_RAYS, matrices, (self.rays, self.rays))
         drrs = whole.sum(1) - drrs_of_part(operators, self.without, deformation, matrices, self.rays)
         return drrs if self.rays == pixels else filtered(drrs, *[_interpolating(self.rays, pixels, drrs.device)] * 2)
 
 
-def rays_for(pixels: int, pixel_mm: float) -> int:
-    return min(pixels, _RAYS_AT_ONCE * math.ceil(pixels * pixel_mm / _RAYS_APART_MM / _RAYS_AT_ONCE))
+def rays_for(pixels: int, pixel_mm: float, apart_mm: float) -> int:
+    """So that they lie at most so far apart. Pixels are often much finer than the CT's voxels of about 2 mm."""
+    return min(pixels, _RAYS_AT_ONCE * math.ceil(pixels * (pixel_mm / apart_mm) / _RAYS_AT_ONCE))
 
 
 @cache

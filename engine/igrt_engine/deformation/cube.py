@@ -35,16 +35,28 @@ def mm_to_cells(count: int, device: torch.device) -> Tensor:
     return cells_to_mm(count, torch.device("cpu")).inverse()[:3].contiguous().to(device)
 
 
-def deformation_of(field_mm: Tensor, to_mm: Tensor | None = None) -> DeformationField:
+class Squeezing(NamedTuple):
+    """A [3, 64³] field with what it does to the density of lung, so that this is worked out once."""
+
+    field_mm: Tensor
+    squeeze: Tensor
+
+    @classmethod
+    def of(cls, field_mm: Tensor) -> "Squeezing":
+        return cls(field_mm, lung_squeeze(field_mm, FIELD_MM))
+
+
+def deformation_of(field: Tensor | Squeezing, to_mm: Tensor | None = None) -> DeformationField:
     """A [3, 64³] field as a deformation of places in millimetres, or of indices that `to_mm` turns into them."""
+    field_mm, squeeze = field if isinstance(field, Squeezing) else Squeezing.of(field)
     matrices = (mm_to_cells(count, field_mm.device) for count in (FIELD, FIELD // 2))
     to_field, to_squeeze = (matrix if to_mm is None else matrix @ to_mm for matrix in matrices)
-    return DeformationField(field_mm, to_field, lung_squeeze(field_mm, FIELD_MM), to_squeeze, VOXEL_MM)
+    return DeformationField(field_mm, to_field, squeeze, to_squeeze, VOXEL_MM)
 
 
-def deformed(planning: Tensor, field_mm: Tensor, operators: Operators) -> Tensor:
+def deformed(planning: Tensor, field: Tensor | Squeezing, operators: Operators) -> Tensor:
     """The [128³] density under a [3, 64³] field."""
-    return operators.warp(planning, deformation_of(field_mm, cells_to_mm(VOXELS, planning.device)))
+    return operators.warp(planning, deformation_of(field, cells_to_mm(VOXELS, planning.device)))
 
 
 class Panels(NamedTuple):

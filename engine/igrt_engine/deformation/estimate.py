@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from igrt_engine.deformation.background import Background, drrs_of_part, rays_for
-from igrt_engine.deformation.cube import FIELD, VOXELS, deformation_of, deformed
+from igrt_engine.deformation.cube import FIELD, VOXELS, Squeezing, deformation_of, deformed
 from igrt_engine.deformation.network_inputs import NetworkInputs, Observed, compare, observe
 from igrt_engine.deformation.on_device import VolumeOnDevice, field_on
 from igrt_engine.deformation.prepared import Cube
@@ -82,9 +82,9 @@ class GuidedModel:
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
         return Estimate(placement, setup_error, field, expected_error, unfollowed, *left)
 
-    def volume(self, views: tuple[View, ...], estimate: Estimate) -> Volume:
+    def volume(self, views: tuple[View, ...], estimate: Estimate, field: Squeezing) -> Volume:
         device = self.runtime.device
-        hu = device.run(_deformed_hu, device.operators, self.cube, estimate.field_mm)
+        hu = device.run(_deformed_hu, device.operators, self.cube, field)
         return VolumeOnDevice(hu, self.cube.grid.moved(estimate.rigid))
 
     def part_of_ct(self, excess_hu: Volume, bone: bool) -> Block:
@@ -94,13 +94,13 @@ class GuidedModel:
         grid = Grid((slices, rows, columns), excess_hu.grid.index_to_lps @ affine(np.eye(3), [-1, -1, 0]))
         return block_of(density, grid, self.cube.centre_lps_mm, self.cube.sharp.step_mm)
 
-    def background(self, field_mm: Tensor, window: Window, without: Block) -> Background:
-        matrices, rays = window.ray_matrices(self.cube.centre_lps_mm), rays_for(window.cutting.pixels, window.pixel_mm)
-        return Background(self.cube.sharp, without, field_mm, matrices, rays)
+    def background(self, field: Squeezing, window: Window, without: Block, rays_apart_mm: float) -> Background:
+        rays = rays_for(window.cutting.pixels, window.pixel_mm, rays_apart_mm)
+        return Background(self.cube.sharp, without, field, window.ray_matrices(self.cube.centre_lps_mm), rays)
 
     def project(self, field_mm: Tensor, window: Window, without: Block) -> Tensor:
         """[view, n, n]: the sharp DRRs of today's anatomy in a window, without one part of it."""
-        background = self.background(field_mm, window, without)._replace(rays=window.cutting.pixels)
+        background = self.background(Squeezing.of(field_mm), window, without, window.pixel_mm)
         return background.drrs(self.runtime.device.operators, window.cutting.pixels)
 
     def project_part(self, field_mm: Tensor, window: Window, part: Block) -> Tensor:
@@ -153,8 +153,8 @@ def _finished(
     return field_mm, error_mm, unfollowed, *left, observed.panels.to_pixel(VOXELS, BROAD_PIXELS)
 
 
-def _deformed_hu(operators: Operators, cube: Cube, field_mm: Tensor) -> Tensor:
-    return deformed(cube.planning.values, field_mm, operators).sub_(1).mul_(1000)
+def _deformed_hu(operators: Operators, cube: Cube, field: Squeezing) -> Tensor:
+    return deformed(cube.planning.values, field, operators).sub_(1).mul_(1000)
 
 
 def _blurs_px(views: tuple[View, ...], sigma_mm: float) -> tuple[float, ...]:

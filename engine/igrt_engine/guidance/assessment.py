@@ -1,7 +1,5 @@
 """From what was measured to the result that is shown."""
 
-from dataclasses import replace
-
 from igrt_engine.deformation.locating import Locating
 from igrt_engine.deformation.on_device import AnatomyOnDevice
 from igrt_engine.domain import Basis, Guidance, Located
@@ -13,8 +11,8 @@ from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import summary_of
 from igrt_engine.guidance.targets import Finding
 from igrt_engine.guidance.today import Today
-from igrt_engine.guidance.todays_anatomy import Constrained, constrained
-from igrt_engine.guidance.uncertainty import require_finite
+from igrt_engine.guidance.todays_anatomy import constrained
+from igrt_engine.guidance.uncertainty import Maps, require_finite
 from igrt_engine.projection.transfers import downloaded
 
 
@@ -23,7 +21,7 @@ def assess(
 ) -> Guidance:
     cube, follows_tissue, exposure = patient.guided.cube, patient.volume_model.follows_tissue, today.couch.exposure
     maps, rigid, placement = constrained(patient, today, findings), today.estimate.rigid, today.estimate.placement
-    volume = patient.volume_model.volume(today.views, replace(today.estimate, field_mm=maps.field_mm))
+    volume = patient.volume_model.volume(today.views, today.estimate, maps.field)
     points = _waited_for(patient, maps, rigid, points_lps_mm if follows_tissue else None)
     couch, targets = today.couch.setup_error.inverse(), tuple(finding.target for finding in findings)
     target = next(iter(targets), None)
@@ -40,7 +38,7 @@ def assess(
         target=target,
         other_targets=targets[1:],
         points=points,
-        anatomy=AnatomyOnDevice(rigid, cube.grid.binned(2), maps.field_mm, maps.radius95_mm, maps.squeeze),
+        anatomy=AnatomyOnDevice(rigid, cube.grid.binned(2), maps.field.field_mm, maps.radius95_mm, maps.field.squeeze),
         changes=today.changes,
         markers=tuple(each.match for each in today.markers),
         follows_tissue=follows_tissue,
@@ -58,14 +56,14 @@ def assess(
     )
 
 
-def _waited_for(
-    patient: PreparedPatient, maps: Constrained, rigid: Transform, points_lps_mm: Array | None
-) -> Located | None:
+def _waited_for(patient: PreparedPatient, maps: Maps, rigid: Transform, points_lps_mm: Array | None) -> Located | None:
     """The points, once the device has finished the volume too. A fault or a time is then this result's own."""
     if points_lps_mm is None:
         require_finite(downloaded(maps.total)[0], patient.guided.runtime)
         return None
-    locating = Locating.of(points_lps_mm, patient.guided.cube, maps.field_mm, maps.radius95_mm, patient.skeleton.device)
+    locating = Locating.of(
+        points_lps_mm, patient.guided.cube, maps.field.field_mm, maps.radius95_mm, patient.skeleton.device
+    )
     total, found = downloaded(maps.total, locating.found)
     require_finite(total, patient.guided.runtime)
     return locating.located(found, rigid)

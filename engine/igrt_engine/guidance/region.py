@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from igrt_engine.deformation.background import Background
+from igrt_engine.deformation.cube import Squeezing
 from igrt_engine.deformation.estimate import Estimate
 from igrt_engine.domain import Cause, Exposure, MatchedRegion, Refusal
 from igrt_engine.geometry import Array, Frame, Move, Transform
@@ -23,6 +25,7 @@ from igrt_engine.registration.region_match import RegionFit, Turns, fit_region, 
 
 _ONE_START_MM = 1.0  # two starts as near as this end in the same place
 _SEARCH_MM = 25.0
+_RAYS_APART_MM, _RAYS_APART_BY_ITSELF_MM = 2.0, 1.25  # of the background; a small bone needs its neighbours sharp
 _TURNS, _TURNS_AFTER_SEARCH = Turns(as_rivals=2, most=8), Turns(as_rivals=6, most=12)
 _ADVICE = (
     "Open the collimator until both X-rays show that bone, or choose another region. If they do show it, the posture "
@@ -108,14 +111,16 @@ def match_region(
     exposure: Exposure,
     views: tuple[View, ...],
     whole: Match,
-    estimate: Estimate,
+    field: Squeezing,
     landmarks_today_lps_mm: Array,
 ) -> RegionMatch:
-    """It starts both from the whole skeleton's match and from where the deformation puts that bone."""
+    """It starts both from the whole skeleton's match and from where the deformation puts that bone.
+
+    That is where its landmarks are today, with the whole skeleton's move taken out.
+    """
     region, skeleton = prepared.region, patient.skeleton
     centre, landmarks = region.centre_lps_mm, region.landmarks_lps_mm
-    today = estimate.rigid.inverse()(landmarks_today_lps_mm)
-    deformed = rigid_fit(today - centre, landmarks - centre)
+    deformed = rigid_fit(landmarks_today_lps_mm - centre, landmarks - centre)
     apart_mm = np.linalg.norm(six_axes_of(deformed) * np.repeat([1, region.radius_mm / LEVER_MM], 3))
     starts = np.array([deformed, np.eye(3, 4)] if apart_mm > _ONE_START_MM else [np.eye(3, 4)])
     to_room = whole.placement.lps_to_room(whole.setup_error)
@@ -124,8 +129,7 @@ def match_region(
         return window.window_about(views, to_room, centre - pose[:, 3] @ pose[:, :3], region.radius_mm + margin_mm)
 
     def fitted(part: window.Window, starts: Array, turns: Turns) -> RegionFit:
-        background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
-        return fit_region(skeleton, region, part, background, starts, turns)
+        return fit_region(skeleton, region, part, _behind(patient, prepared, field, part), starts, turns)
 
     criteria = patient.criteria.couch
     fit = fitted(window_at(deformed), starts, _TURNS)
@@ -145,10 +149,15 @@ def warm_up_region(
     """Each kind of turn that a bone within the network's reach may need: from one start and from two."""
     region, to_room = prepared.region, estimate.placement.lps_to_room(estimate.setup_error)
     part = window.window_about(views, to_room, region.centre_lps_mm, region.radius_mm)
-    background = patient.guided.background(estimate.field_mm, part, without=prepared.in_sharp_ct)
+    background = _behind(patient, prepared, Squeezing.of(estimate.field_mm), part)
     never_settled = Turns(as_rivals=2, most=3, settled_pixels=1e-9)
     for count in (1, 2):
         fit_region(patient.skeleton, region, part, background, np.array([np.eye(3, 4)] * count), never_settled)
+
+
+def _behind(patient: PreparedPatient, prepared: PreparedRegion, field: Squeezing, part: window.Window) -> Background:
+    apart_mm = _RAYS_APART_BY_ITSELF_MM if prepared.region.by_itself else _RAYS_APART_MM
+    return patient.guided.background(field, part, prepared.in_sharp_ct, apart_mm)
 
 
 def _faint(region: Region, fit: RegionFit, whole: Match, criteria: CouchCriteria) -> Array:

@@ -22,6 +22,7 @@ from igrt_engine.registration.shadow_search import BAND_MM, SEARCH_MM, Sighting,
 from igrt_engine.registration.two_views import common_axis
 
 _WINDOW_MARGIN_MM = 7.0  # beyond the farthest place that is searched
+_RAYS_APART_MM = 1.5  # of the background
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ def _by_its_shadow(
         estimate.placement.lps_to_room(estimate.setup_error),
     )
     part = window.window_about(today.views, to_room, expected, shadow.radius_mm + SEARCH_MM + _WINDOW_MARGIN_MM)
-    background = patient.guided.background(estimate.field_mm, part, without=shadow.in_sharp_ct)
+    background = patient.guided.background(today.believed.field, part, shadow.in_sharp_ct, _RAYS_APART_MM)
     pixels_per_mm = part.pixels_per_mm(expected)
     geometry = part.ray_matrices(expected), device.tensor(pixels_per_mm), part.band(BAND_MM)
     searched = device.run(_searched, device.operators, part.cutting, background, shadow.alone, *geometry)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from igrt_engine.deformation.estimate import Estimate
 from igrt_engine.deformation.locating import Locating
@@ -15,7 +14,7 @@ from igrt_engine.guidance.markers import MarkersToday, match_constellations
 from igrt_engine.guidance.planned_targets import PlannedTarget, PreparedRegion
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.region import RegionMatch, match_region
-from igrt_engine.guidance.uncertainty import require_finite, tempered
+from igrt_engine.guidance.uncertainty import Maps, require_finite, tempered
 from igrt_engine.imaging.views import View
 from igrt_engine.projection.transfers import downloaded
 from igrt_engine.registration.match import Match
@@ -32,8 +31,8 @@ class Expected:
 @dataclass(frozen=True, eq=False)
 class Today:
     views: tuple[View, ...]
-    estimate: Estimate  # as far as it is believed
-    radius95_mm: Tensor  # of its field, by the network's account
+    estimate: Estimate
+    believed: Maps  # its field as far as that is believed, with the radius by the network's account
     agreement: tuple[float, ...]  # of each X-ray with the deformed CT
     expected: Mapping[PlannedTarget, Expected]
     couch: RegionMatch  # of the region that the correction aligns
@@ -46,20 +45,23 @@ def measure_today(
     patient: PreparedPatient, exposure: Exposure, views: tuple[View, ...], whole: Match, estimate: Estimate
 ) -> Today:
     cube, device, targets, wanted = patient.guided.cube, patient.skeleton.device, patient.targets, patient.regions
-    estimate, radius_mm, total_mm = tempered(estimate, patient.criteria.tissue, device)
+    believed = tempered(estimate, patient.criteria.tissue, device)
     planned = np.vstack(
         [*(each.centroid_lps_mm for each in targets), *(each.region.landmarks_lps_mm for each in wanted)]
     )
-    locating = Locating.of(planned, cube, estimate.field_mm, radius_mm, device)
+    locating = Locating.of(planned, cube, believed.field.field_mm, believed.radius95_mm, device)
     total, found, agreement, broad, to_pixel = downloaded(
-        total_mm, locating.found, estimate.agreement, estimate.broad_images, estimate.to_broad_pixel
+        believed.total, locating.found, estimate.agreement, estimate.broad_images, estimate.to_broad_pixel
     )
     require_finite(total, patient.guided.runtime)
     located = locating.located(found, estimate.rigid)
     expected = dict(zip(targets, map(Expected, located.today_lps_mm, located.radius95_mm[: len(targets)].tolist())))
-    landmarks = zip(wanted, np.split(located.today_lps_mm[len(targets) :], len(wanted)))  # each region has as many
-    regions = {each: match_region(patient, each, exposure, views, whole, estimate, its) for each, its in landmarks}
+    on_skeleton = estimate.rigid.inverse()(located.today_lps_mm[len(targets) :])
+    landmarks = zip(wanted, np.split(on_skeleton, len(wanted)))  # each region has as many
+    regions = {
+        each: match_region(patient, each, exposure, views, whole, believed.field, its) for each, its in landmarks
+    }
     changes = anatomy_changes(cube, estimate, broad, to_pixel, patient.criteria.change)
     couch = regions[patient.region]
     markers = match_constellations(patient, couch)
-    return Today(views, estimate, radius_mm, tuple(agreement.tolist()), expected, couch, regions, changes, markers)
+    return Today(views, estimate, believed, tuple(agreement.tolist()), expected, couch, regions, changes, markers)

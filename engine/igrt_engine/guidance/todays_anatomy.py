@@ -9,7 +9,7 @@ from torch import Tensor
 
 from igrt_engine.deformation import constraints
 from igrt_engine.deformation.constraints import Box, TargetMove, UncertainField
-from igrt_engine.deformation.cube import FIELD_MM
+from igrt_engine.deformation.cube import Squeezing
 from igrt_engine.deformation.tissue_priors import TissuePriors
 from igrt_engine.deformation.unfollowed import Unfollowed
 from igrt_engine.domain import Basis
@@ -20,18 +20,9 @@ from igrt_engine.guidance.planned_targets import PlannedTarget
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.guidance.targets import Finding
 from igrt_engine.guidance.today import Today
+from igrt_engine.guidance.uncertainty import Maps
 from igrt_engine.projection import Operators
 from igrt_engine.projection.transfers import uploaded_together
-from igrt_engine.projection.volumes import lung_squeeze
-
-
-class Constrained(NamedTuple):
-    """As in `Anatomy`, on the device."""
-
-    field_mm: Tensor
-    radius95_mm: Tensor
-    squeeze: Tensor
-    total: Tensor  # finite only if every value of those is
 
 
 class _Bones(NamedTuple):
@@ -43,7 +34,7 @@ class _Bones(NamedTuple):
     couch_mm_and_unbent: Tensor
 
 
-def constrained(patient: PreparedPatient, today: Today, findings: tuple[Finding, ...]) -> Constrained:
+def constrained(patient: PreparedPatient, today: Today, findings: tuple[Finding, ...]) -> Maps:
     """The estimate with rigid bones and each target where it was found, and its 95 % radius."""
     device, couch, centre = patient.skeleton.device, today.couch, patient.guided.cube.centre_lps_mm
     unmoved = today.estimate.rigid.inverse()
@@ -69,7 +60,7 @@ def constrained(patient: PreparedPatient, today: Today, findings: tuple[Finding,
     box = constraints.box_of_region(couch.prepared.rigid_corners_mm, pose)
     box, numbers = on_device(box, pose[:3], [couch.couch_radius95_mm, couch.pooled.unbent])
     bones, moves = _Bones(couch.prepared.rigid, box, *numbers), tuple(map(move_of, patient.targets, findings))
-    field = UncertainField(today.estimate.field_mm, today.radius95_mm)
+    field = UncertainField(today.believed.field.field_mm, today.believed.radius95_mm)
     known = device.operators, patient.priors, patient.criteria.tissue, len(today.views)
     return device.run(_constrained, *known, field, today.estimate.unfollowed, bones, moves)
 
@@ -83,7 +74,7 @@ def _constrained(
     unfollowed: Unfollowed,
     bones: _Bones,
     moves: tuple[TargetMove, ...],
-) -> Constrained:
+) -> Maps:
     # The network starts from the match, and with one view it cannot mend the match's error in depth.
     (couch_mm, unbent), widened = bones.couch_mm_and_unbent, torch.hypot if views == 1 else torch.maximum
     moved_mm = _moved_by_itself_mm(operators, priors, criteria, field.field_mm, unfollowed)
@@ -93,7 +84,7 @@ def _constrained(
     for move in moves:
         constraints.move_target(field, priors.bony, move)
     total = field.field_mm.sum((1, 2, 3)).sum() + field.radius95_mm.sum()
-    return Constrained(*field, lung_squeeze(field.field_mm, FIELD_MM), total)
+    return Maps(Squeezing.of(field.field_mm), field.radius95_mm, total)
 
 
 def _moved_by_itself_mm(

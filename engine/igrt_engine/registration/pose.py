@@ -3,6 +3,8 @@
 It is a [3, 4] matrix in millimetres, along LPS axes about the isocentre. Tensors hold several, as [guess, 3, 4].
 """
 
+import math
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
@@ -39,16 +41,19 @@ def rigid_fit(places_mm: Array, moved_mm: Array) -> Array:
     """The pose that takes [point, 3] places nearest to where they have moved, whatever a few stray ones do."""
     weights = np.ones(len(places_mm))
     for _ in range(3):
-        start, end = (np.average(each, 0, weights) for each in (places_mm, moved_mm))
-        turn = Rotation.align_vectors(moved_mm - end, places_mm - start, weights)[0].as_matrix()
+        start, end = (weights @ each / weights.sum() for each in (places_mm, moved_mm))
+        left, _, right = np.linalg.svd((moved_mm - end).T * weights @ (places_mm - start))  # Kabsch's method
+        turn = left * [1, 1, np.linalg.det(left @ right)] @ right
         pose = np.column_stack([turn, end - turn @ start])
         weights = 1 / (1 + ((apply_affine(pose, places_mm) - moved_mm) ** 2).sum(1))
     return pose
 
 
 def six_axes_of(pose: Array) -> Array:
-    """Its shift, and its turn as an arc at LEVER_MM."""
-    return np.concatenate([pose[:, 3], LEVER_MM * Rotation.from_matrix(pose[:, :3]).as_rotvec()])
+    """Its shift, and its turn as an arc at LEVER_MM. The turn is less than a half turn."""
+    sines = (pose[[2, 0, 1], [1, 2, 0]] - pose[[1, 2, 0], [2, 0, 1]]) / 2  # the axis, times the angle's sine
+    angle = math.atan2(math.hypot(*sines), (pose[:, :3].trace() - 1) / 2)
+    return np.concatenate([pose[:, 3], sines * (LEVER_MM * angle / math.sin(angle) if angle else 0.0)])
 
 
 def pose_from(six_axes: Array) -> Array:

@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from igrt_engine.domain import Cause, Encoding, Volume
 from igrt_engine.errors import InputError
 from igrt_engine.geometry import Grid, Move, Placement, Position
 from igrt_engine.projection import resample
+from igrt_engine.registration.pose import LEVER_MM, rigid_fit, six_axes_of
 from igrt_engine.registration.skeleton import prepare_skeleton
 from igrt_engine.simulation import Fault, SimulatedImager, demo_patient
 from tests.engine.scenes import ERROR, changed, exposed, imager, independent_exposure, match, miss, prepared
@@ -124,3 +126,13 @@ def test_an_isocentre_outside_the_ct_and_a_ct_without_bone():
         prepare_skeleton(water, Placement((0, 0, 200), Position.HFS))
     with pytest.raises(InputError, match="no bone"):
         prepare_skeleton(water, Placement((0, 0, 0), Position.HFS))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rigid_fit_ignores_strays_and_its_six_axes_are_scipys(seed):
+    rng = np.random.default_rng(seed)
+    turn, shift, places = rng.normal(0, 0.2 * seed, 3), rng.normal(0, 9, 3), rng.normal(0, 30, (200, 3))
+    places[:, 2] *= seed % 2  # a flat bone must not be mirrored
+    moved = Rotation.from_rotvec(turn).apply(places) + shift
+    moved[:8] += 15
+    assert six_axes_of(rigid_fit(places, moved)) == pytest.approx([*shift, *LEVER_MM * turn], abs=0.02)
