@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -7,12 +6,14 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+if os.environ.get("PYTEST_XDIST_WORKER"):
     # Each process has one core. Our own loops keep their threads, so that a race between those would still show.
-    for library in ("OMP", "OPENBLAS"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
-    # Two processes that compile one function at the same moment can leave numba's cache inconsistent.
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "numba" / worker))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import numba
+    import torch
+
+    numba.get_num_threads()  # starts its pool, which would otherwise undo the next line later
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

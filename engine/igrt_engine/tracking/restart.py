@@ -3,6 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
+import numba
 import torch
 
 from igrt_engine.domain import Exposure, Refusal
@@ -32,6 +33,7 @@ def _background() -> ThreadPoolExecutor:
     """One thread, which leaves a core to the frames."""
 
     def spare_a_core(threads: int) -> None:
+        numba.set_num_threads(max(numba.get_num_threads() - 1, 1))
         torch.get_num_threads()  # a thread's first call takes the process's count, which would undo the next line
         torch.set_num_threads(max(threads - 1, 1))
 

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +19,7 @@ from igrt_engine.guidance import checks
 from igrt_engine.guidance.planned_targets import PreparedRegion
 from igrt_engine.guidance.prepared import PreparedPatient
 from igrt_engine.registration.pose import LEVER_MM
+from igrt_engine.runtime.threads import at_most
 from igrt_engine.tracking.bone_patch import find_bone
 from igrt_engine.tracking.criteria import DEFAULT_CRITERIA, TrackingCriteria
 from igrt_engine.tracking.kalman import Gaussian
@@ -43,17 +43,6 @@ class _Restart:
     earlier_images: list[tuple[float, Radiograph]]  # if one of them is a lone view's partner
     key: Future[KeyFrame | Refusal]
     events: tuple[Event, ...]  # of the frames that are answered meanwhile
-
-
-@contextmanager
-def _on_one_thread() -> Iterator[None]:
-    """A frame's images are so small that a second thread gains nothing, and on a busy machine it is waited for."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class Tracker:
@@ -177,7 +166,7 @@ class Tracker:
                 return replace(frame.exposure, radiographs=(other, *images))
         return frame.exposure
 
-    @_on_one_thread()
+    @at_most(1)  # a frame's images are so small that a second thread gains nothing, and may have to be waited for
     def _matched(self, frame: _Frame, *given: Event) -> Fix | Refusal:
         assert self._key
         key, criteria, images, events = self._key, self._criteria, frame.exposure.radiographs, list(given)

@@ -28,10 +28,11 @@ def as_real(exposure):
 
 
 def test_records_replay_to_the_same_result_and_export(tmp_path):
-    from igrt_engine.guidance import guide, prepare
+    from igrt_engine.guidance import guide
     from igrt_engine.simulation import demo_patient
+    from tests.engine import scenes
 
-    store, prepared, couch = open_store(), prepare(demo_patient()), Simulator(demo_patient(), ROOM)
+    store, prepared, couch = open_store(), scenes.prepared(), Simulator(demo_patient(), ROOM)
     fraction = store.begin_fraction(store.add_patient(demo_patient()).id)
     couch.setup_error, couch.breathing_mm = Move(3, -4, 2, yaw_deg=1), 6
     images = as_real(couch.acquire(Event()).exposure)
