@@ -118,10 +118,11 @@ def _by_its_shadow(
     if not _believed(sighting, criteria, two_views=len(today.views) == 2):
         return None
 
-    scale, found = float(sighting.scale), expected + sighting.shift_mm
+    (scale, stretch), found = sighting.shape.tolist(), expected + sighting.shift_mm
+    scales = scale * np.array([1, 1, stretch])
     parts_mm = [
         criteria.floor_mm + criteria.standard_deviations * float(sighting.sd_mm),
-        criteria.shrinkage_share * abs(1 - scale) * planned.structure.radius_mm,
+        criteria.shrinkage_share * abs(1 - scales).max() * planned.structure.radius_mm,
         today.couch.exposure.geometry_radius95_mm or 0.0,
     ]
     if len(today.views) == 2:  # a breath between the two images moves the tumour, though not the bones
@@ -131,7 +132,7 @@ def _by_its_shadow(
         parts_mm += [located.radius95_mm, today.couch.radius95_mm(expected), criteria.unseen_depth_mm]
     target = _target(planned, estimate.rigid(found), float(np.linalg.norm(parts_mm)), Basis.SEEN)
     target = replace(target, scale=scale)
-    return Finding(target, shadow.radius_mm, affine(np.eye(3) / scale, planned.centroid_lps_mm - found / scale))
+    return Finding(target, shadow.radius_mm, affine(np.eye(3) / scales, planned.centroid_lps_mm - found / scales))
 
 
 def _searched(

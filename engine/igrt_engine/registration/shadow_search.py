@@ -1,6 +1,6 @@
 """The search for a tumour's own shadow in what the rest of today's anatomy leaves of each X-ray.
 
-It is a matched filter. The shadow is slid and scaled over each view, with each pixel weighted by how well its
+It is a matched filter. The shadow is slid, scaled and stretched over each view, with each pixel weighted by how well its
 neighbourhood is explained, and the views' log-likelihoods are summed on a 3D grid of shifts.
 """
 
@@ -15,8 +15,9 @@ from igrt_engine.imaging.similarity import Band, band_pass, local_power
 from igrt_engine.projection.reference import lattice, sample
 
 SEARCH_MM = 15.0  # about where the deformation puts it
-BAND_MM = (0.7, 2.8)
-_SCALES = (0.7, 0.8, 0.9, 1.0, 1.05, 1.1)  # a tumour shrinks during its course, and a deep breath stretches it
+BAND_MM = (0.7, 2.5)
+# Each is a scale, for a tumour that shrinks or grows, and a further stretch from feet to head, as by a deep breath.
+_SHAPES = ((0.7, 1.0), (0.8, 1.0), (0.9, 1.0), (1.0, 1.0), (1.1, 1.0), (1.0, 1.08))
 _COARSE_MM, _FINE_MM, _FINE_STEPS = 1.25, 0.35, 8
 _PRIOR_MM = 5.0  # the standard deviation of the shift along each axis
 _RIVAL_MM = 4.0
@@ -29,7 +30,7 @@ T = TypeVar("T")  # tensors, or the arrays that they become on the host
 class Sighting(NamedTuple, Generic[T]):
     shift_mm: T  # [3], the mean of the posterior
     sd_mm: T  # its spread, over all three axes
-    scale: T
+    shape: T  # [2]: its scale, and its further stretch from feet to head
     evidence: T  # the log-likelihood of a tumour there, against none at all
     lead: T  # likewise against the best place that is clearly elsewhere
     contrast: T  # [view]: how dark the shadow is, as a share of what the planning CT predicts
@@ -39,14 +40,14 @@ class Sighting(NamedTuple, Generic[T]):
 class _Search(NamedTuple):
     """One pass over a coarse grid of shifts, and then over a fine one about its best."""
 
-    sums: Tensor  # [2, scale, view, n, n], weighted: of the shadow times what is left, and of its square
-    far: Tensor  # [scale, shift]: the log-posterior on the coarse grid
+    sums: Tensor  # [2, shape, view, n, n], weighted: of the shadow times what is left, and of its square
+    far: Tensor  # [shape, shift]: the log-posterior on the coarse grid
     fine: Tensor  # [shift, 3]
-    each_view: Tensor  # [view, scale, shift]: the log-likelihoods on the fine grid
+    each_view: Tensor  # [view, shape, shift]: the log-likelihoods on the fine grid
     near: Tensor  # the log-posterior there
     posterior: Tensor
     shift_mm: Tensor  # its mean
-    scale: Tensor
+    shape: Tensor
 
 
 def search_shadow(
@@ -56,8 +57,8 @@ def search_shadow(
     measured, behind, planned = band_pass(torch.stack([xrays, background, shadow]), mask, band)
     power = local_power(torch.stack([behind + planned, measured]), mask, _CONTRAST_PIXELS)
     left = measured * (power[0] / power[1]).sqrt() - behind
-    scales, size = _scales(xrays.device), xrays.shape[-1]
-    templates = band_pass(_moved(shadow, scales, 0 * pixels_per_mm[..., 0]), torch.ones_like(mask), band)
+    shapes, size = _shapes(xrays.device), xrays.shape[-1]
+    templates = band_pass(_moved(shadow, shapes, xrays.new_zeros(3), pixels_per_mm), torch.ones_like(mask), band)
     # Turned end for end, so that a product of spectra is a correlation.
     spectra = torch.fft.rfft2(torch.stack([templates, templates**2]).flip(-2, -1))
     coarse = _ball_of_shifts(round(SEARCH_MM / _COARSE_MM), _COARSE_MM, xrays.device)
@@ -73,12 +74,12 @@ def search_shadow(
         each_view = _read(likelihoods, fine, pixels_per_mm)
         near = each_view.sum(0) + _log_prior(fine)
         posterior = near.flatten().softmax(0).view_as(near)
-        return _Search(sums, far, fine, each_view, near, posterior, posterior.sum(0) @ fine, posterior.sum(1) @ scales)
+        return _Search(sums, far, fine, each_view, near, posterior, posterior.sum(0) @ fine, posterior.sum(1) @ shapes)
 
     # The second time, the weights no longer count the tumour's own move as noise.
     first = searched(left - planned)
-    moved = band_pass(_moved(shadow, first.scale[None], pixels_per_mm @ first.shift_mm)[0], mask, band)
-    sums, far, fine, each_view, near, posterior, shift, scale = searched(left - moved)
+    moved = band_pass(_moved(shadow, first.shape[None], first.shift_mm, pixels_per_mm)[0], mask, band)
+    sums, far, fine, each_view, near, posterior, shift, shape = searched(left - moved)
 
     product, energy = (_read(sums, fine, pixels_per_mm) * posterior).sum((2, 3)).unbind(1)
     alone = (each_view * posterior.sum(1)[:, None]).sum(1).softmax(1)
@@ -86,7 +87,7 @@ def search_shadow(
     return Sighting(
         shift,
         (posterior.sum(0) @ (fine - shift).square().sum(1)).sqrt(),
-        scale,
+        shape,
         near.max(),
         near.max() - torch.where(elsewhere, far, -torch.inf).max(),
         product / (energy + 1e-9),
@@ -94,13 +95,17 @@ def search_shadow(
     )
 
 
-def _moved(shadow: Tensor, scales: Tensor, shifts_px: Tensor) -> Tensor:
-    """[scale, view, n, n]: the shadow of a tumour of each size, shifted by [view, 2] pixels."""
-    views, size, _ = shadow.shape
-    places = lattice(torch.eye(2, 3, device=shadow.device), (size, size)) - (size - 1) / 2
-    index = (places - shifts_px[:, None, None]) / scales[:, None, None, None, None] + (size - 1) / 2
-    moved = sample(shadow.repeat(len(scales), 1, 1)[:, None], index.flatten(0, 1), "zeros")
-    return moved.view(len(scales), views, size, size) * scales[:, None, None, None]
+def _moved(shadow: Tensor, shapes: Tensor, shift_mm: Tensor, pixels_per_mm: Tensor) -> Tensor:
+    """[shape, view, n, n]: the shadow of a tumour of each shape, shifted. The stretch is to first order."""
+    (views, size, _), (scale, stretch) = shadow.shape, shapes.mT[..., None, None, None]
+    lengthwise = pixels_per_mm[..., 2:] / (pixels_per_mm.square().sum((1, 2), keepdim=True) / 2).sqrt()
+    along = lengthwise * lengthwise.mT  # [view, 2, 2], foreshortened where a beam is not square to the patient
+    linear = (torch.eye(2, device=shadow.device) - (1 - 1 / stretch) * along) / scale
+    centre = (pixels_per_mm @ shift_mm + (size - 1) / 2)[:, None]
+    index = lattice(torch.cat([linear, (size - 1) / 2 - (linear * centre).sum(-1, keepdim=True)], -1), (size, size))
+    moved = sample(shadow.repeat(len(shapes), 1, 1)[:, None], index.flatten(0, 1), "zeros")
+    thickness = scale * (1 + (stretch - 1) * (1 - lengthwise.square().sum(1, keepdim=True)))
+    return moved.view(len(shapes), views, size, size) * thickness
 
 
 def _read(sums: Tensor, shifts_mm: Tensor, pixels_per_mm: Tensor) -> Tensor:
@@ -114,8 +119,8 @@ def _log_prior(shifts_mm: Tensor) -> Tensor:
 
 
 @cache
-def _scales(device: torch.device) -> Tensor:
-    return torch.tensor(_SCALES, device=device)
+def _shapes(device: torch.device) -> Tensor:
+    return torch.tensor(_SHAPES, device=device)
 
 
 @cache
