@@ -1,7 +1,7 @@
 """The search for a tumour's own shadow in what the rest of today's anatomy leaves of each X-ray.
 
-It is a matched filter. The shadow is slid, scaled and stretched over each view, with each pixel weighted by how well its
-neighbourhood is explained, and the views' log-likelihoods are summed on a 3D grid of shifts.
+It is a matched filter. The shadow is slid, scaled and stretched over each view, with each pixel weighted by how well
+its neighbourhood is explained, and the views' log-likelihoods are summed on a 3D grid of shifts.
 """
 
 from functools import cache

@@ -31,4 +31,4 @@ def test_the_shift_and_the_shape_are_found_from_oblique_views(scale, stretch):
     found = search_shadow(xrays, torch.ones(2, 96, 96), behind, projected(axes), pixels_per_mm, (1.0, 3.6))
     assert found.shift_mm.numpy() == pytest.approx(shift_mm, abs=PIXEL_MM / 2)  # it is read linearly between pixels
     assert found.shape.tolist() == pytest.approx([scale, stretch], abs=0.015)
-    assert found.contrast.tolist() == pytest.approx([1, 1], abs=0.05)
+    assert 0.8 < found.contrast.min() <= found.contrast.max() < 1.15  # as `ShadowCriteria` has it for nodules
