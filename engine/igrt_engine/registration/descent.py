@@ -13,10 +13,10 @@ from torch import Tensor
 from igrt_engine.imaging.similarity import band_pass
 from igrt_engine.projection import Block, Operators
 from igrt_engine.projection.scan_ends import weights_within_scan
-from igrt_engine.registration.gauss_newton import Iterate, Rendered, extrapolated, linearise, take_step
+from igrt_engine.registration.gauss_newton import Iterate, Rendered, extrapolated, linearise, projections, take_step
 from igrt_engine.registration.pose import posed
 from igrt_engine.registration.pyramid import Binned
-from igrt_engine.registration.skeleton import FADE_MM, Level, Skeleton
+from igrt_engine.registration.skeleton import FADE_MM, Skeleton
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,12 @@ class Descent:
 
     def after(self, turns: int) -> Turn:
         device, level, start = self.skeleton.device, self.level, self.start
-        ct, images = self.skeleton.level_for(level.pixel_mm), (self.xrays, self.weights, level.mask, level.ray_matrices)
+        ct, images = self.skeleton.level_for(level.pixel_mm), (self.xrays, self.weights, level.mask)
+        blocks = [ct.along(beam) for beam in level.beams]
         for _ in range(turns):
-            turn, all_settled = device.run(_turn, device.operators, ct, self.effort, *images, start)
+            # A stage of its own, so that a beam which no graph was captured for costs a GPU only these few launches.
+            projected = device.run(projections, device.operators, blocks, start.pose, level.ray_matrices, level.size)
+            turn, all_settled = device.run(_turn, projected, ct.voxel_mm, self.effort, *images, start)
             if device.knows(all_settled):
                 break
             start = turn.onward
@@ -69,18 +72,17 @@ def _begun(
 
 
 def _turn(
-    operators: Operators,
-    ct: Level,
+    projected: list[Tensor],
+    voxel_mm: float,
     effort: Effort,
     xrays: Tensor,
     weights: Tensor,
     mask: Tensor,
-    rays: Tensor,
     start: Iterate,
 ) -> tuple[Turn, Tensor]:
-    at, of_bones = linearise(operators, ct.body, ct.bones, start.pose, rays, mask, effort.soft_share)
+    at, of_bones = linearise(projected, mask, effort.soft_share)
     step = take_step(start, xrays, weights, at, effort.gain)
-    settled = step.taken.norm(dim=1) < effort.settled_voxels * ct.voxel_mm
+    settled = step.taken.norm(dim=1) < effort.settled_voxels * voxel_mm
     onward = (torch.where(settled.view(-1, *[1] * (old.ndim - 1)), old, new) for old, new in zip(start, step))
     drrs, bones = extrapolated(at.drrs, at.jacobian, step.taken), extrapolated(at.bones, of_bones, step.taken)
     rendered = Rendered(drrs, at.bone_edges, bones)

@@ -60,17 +60,25 @@ class Agreement(NamedTuple):
     bone_alone: Tensor  # [guess, view], likewise but with those bones' own DRR, which no soft tissue can help to fit
 
 
-def linearise(
-    operators: Operators, body: Block, bones: Block, pose: Tensor, ray_matrices: Tensor, mask: Tensor, soft_share: float
-) -> tuple[Linearisation, Tensor]:
-    """And the Jacobian of the bones alone.
+def projections(
+    operators: Operators, blocks: list[tuple[Block, Block]], pose: Tensor, rays: Tensor, size: int
+) -> list[Tensor]:
+    """[guess, 7, size, size], with Jacobians: of the body and then of its bones, for each view's pair of blocks."""
+    each_view = posed(pose, rays).unflatten(0, (len(pose), -1)).unbind(1)
+    return [
+        operators.project_with_jacobian(block, its_rays, (size, size))
+        for pair, its_rays in zip(blocks, each_view, strict=True)
+        for block in pair
+    ]
+
+
+def linearise(projected: list[Tensor], mask: Tensor, soft_share: float) -> tuple[Linearisation, Tensor]:
+    """From `projections`. And the Jacobian of the bones alone.
 
     `soft_share` of all other tissue joins the instruments, which steadies a step where little bone is in view.
     """
-    rays, shape = posed(pose, ray_matrices), (mask.shape[-2], mask.shape[-1])
-    whole, bone = (operators.project_with_jacobian(block, rays, shape) for block in (body, bones))
-    stacked = torch.cat([whole[:, :4], whole[:, 4:] / LEVER_MM, bone[:, :4], bone[:, 4:] / LEVER_MM], 1)
-    filtered = band_pass(stacked.unflatten(0, (len(pose), -1)), mask[..., None, :, :])
+    stacked = torch.cat([part for each in projected for part in (each[:, :4], each[:, 4:] / LEVER_MM)], 1)
+    filtered = band_pass(stacked.unflatten(1, (len(mask), -1)), mask[:, None])
     drrs, jacobian, alone, of_bone = filtered.split([1, 6, 1, 6], 2)
     instruments = torch.lerp(of_bone, jacobian, soft_share)
     return Linearisation(drrs[:, :, 0], jacobian, instruments, edge_strength(of_bone), alone[:, :, 0]), of_bone

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from igrt_engine.geometry import Placement
+from igrt_engine.geometry import Array, Placement
 from igrt_engine.imaging.filters import rebin
 from igrt_engine.imaging.views import SIZE, View, ray_matrices_about_isocentre
 from igrt_engine.projection.operators import rebinned_rays
@@ -22,6 +22,7 @@ class Binned(NamedTuple):
     mask: Tensor  # 1, and 0 where a pixel cannot be used
     ray_matrices: Tensor  # [view, 3, 4]
     pixels_per_mm: Tensor  # [view, 2, 3]: how far the isocentre's image moves for each millimetre along LPS
+    beams: Array  # [view, 3]: unit vectors from the isocentre to each source
     pixel_mm: float
     names: tuple[str, ...]  # of the imagers
 
@@ -42,8 +43,9 @@ def pyramid_of(views: tuple[View, ...], placement: Placement, device: Device) ->
     geometry = np.concatenate([ray_matrices_about_isocentre(imagers, placement), motion.swapaxes(1, 2)], 2)
     levels = device.run(_at_each_size, device.tensor(geometry), *(view.sums for view in views))
     field_mm = SIZE * float(np.mean([each.pixel_at_isocentre_mm for each in imagers]))
-    names = tuple(each.name for each in imagers)
-    return Pyramid(*(Binned(*level, field_mm / size, names) for size, level in zip(SIZES, levels)))
+    names, sources = tuple(each.name for each in imagers), geometry[..., 3]
+    beams = sources / np.linalg.norm(sources, axis=1, keepdims=True)
+    return Pyramid(*(Binned(*level, beams, field_mm / size, names) for size, level in zip(SIZES, levels)))
 
 
 def _at_each_size(geometry: Tensor, *each_views_sums: Tensor) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:

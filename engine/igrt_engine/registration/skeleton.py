@@ -1,6 +1,6 @@
 """The planning CT made ready for matching: a pyramid of the whole body, and one of the bones that do not breathe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -12,12 +12,14 @@ from igrt_engine.geometry import Array, Grid, Placement
 from igrt_engine.projection import Block, block_of, coarsened, density_of, resample
 from igrt_engine.projection.scan_ends import scan_ends
 from igrt_engine.projection.volumes import cropped
+from igrt_engine.registration.slabs import in_slabs
 from igrt_engine.runtime.backend import Device
 from igrt_engine.segmentation.skeleton import BONE_FROM_HU, TissueMaps, tissue_maps
 
 VOXELS_MM = (1.8, 4.0, 8.0)
 _STEP_VOXELS = 1.4  # between samples of a ray; they are trilinear, so no voxel is skipped
 FADE_MM = 40.0  # of tissue beyond the scan, over which a ray loses its say in the match
+_BEAM_STEPS, _MOST_BEAMS = 24, 4  # a beam is rounded to within 2°, so that one that wavers keeps its slabs
 _REACH_MM = np.array([450.0, 450.0, 360.0])  # no ray comes farther from the isocentre
 
 
@@ -28,6 +30,19 @@ class Level:
     voxel_mm: float
     body: Block
     bones: Block  # those that hold still, without the soft tissue around them
+    _in_slabs: dict[tuple[float, ...], tuple[Block, Block]] = field(default_factory=dict)
+
+    def along(self, beam: Array) -> tuple[Block, Block]:
+        """The body and its bones in slabs, for rays near that unit vector. Those of the last few beams are kept."""
+        key = tuple(np.round(_BEAM_STEPS * beam).tolist())
+        blocks = self._in_slabs.pop(key, None)
+        if blocks is None:
+            rounded = np.divide(key, np.linalg.norm(key))
+            blocks = in_slabs(self.body, rounded, self.voxel_mm), in_slabs(self.bones, rounded, self.voxel_mm)
+        if len(self._in_slabs) == _MOST_BEAMS:
+            del self._in_slabs[next(iter(self._in_slabs))]
+        self._in_slabs[key] = blocks
+        return blocks
 
 
 @dataclass(frozen=True, eq=False)
