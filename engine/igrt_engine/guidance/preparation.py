@@ -9,7 +9,7 @@ import torch
 
 from igrt_engine.deformation.estimate import GuidedModel
 from igrt_engine.deformation.prepared import prepare_cube
-from igrt_engine.deformation.rounds import AFRESH
+from igrt_engine.deformation.rounds import AFRESH, FOLLOWING
 from igrt_engine.deformation.tissue_priors import tissue_priors
 from igrt_engine.domain import Encoding, Exposure, MatchRegion, Patient, Radiograph, Room
 from igrt_engine.domain.markers import Marker
@@ -131,7 +131,9 @@ def _warm_up(prepared: PreparedPatient, exposure: Exposure) -> None:
     for region in prepared.regions if on_gpu else ():
         warm_up_region(prepared, region, views, estimate)
     today = measure_today(prepared, exposure, views, match, estimate)
-    assess(replace(prepared, volume_model=prepared.guided), today, locate_targets(prepared, today), None)
+    result = assess(replace(prepared, volume_model=prepared.guided), today, locate_targets(prepared, today), None)
+    if on_gpu:
+        prepared.guided.estimate(views, placement, match.setup_error, FOLLOWING, result.anatomy)
 
 
 def _stand_in(skeleton: Skeleton, room: Room | None, true_size: bool) -> Exposure:
