@@ -31,7 +31,7 @@ def _read() -> _Reading:
 
 class _Watch:
     def __init__(self) -> None:
-        self._last, self._free = _read(), torch.get_num_threads()
+        self._last, self._free = _read(), psutil.cpu_count() or 1
 
     def free_cores(self) -> int:
         """On average since the last reading, or as before if that was only just now."""
@@ -47,7 +47,8 @@ _watch = _Watch()
 @contextmanager
 def at_most(threads: int) -> Iterator[None]:
     """For torch and the compiled loops."""
-    settings = (torch.set_num_threads, torch.get_num_threads()), (numba.set_num_threads, numba.get_num_threads())
+    # numba is asked first, since the start of its pool sets torch's count as well.
+    settings = (numba.set_num_threads, numba.get_num_threads()), (torch.set_num_threads, torch.get_num_threads())
     changed = [(change, before) for change, before in settings if before > threads]
     for change, _ in changed:
         change(threads)
