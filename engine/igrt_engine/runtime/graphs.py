@@ -131,12 +131,8 @@ def _undisturbed() -> Iterator[None]:
 
 
 def require_same(replayed: Sequence[Tensor], eager: Sequence[Tensor], what: str = "a CUDA graph") -> None:
-    """Within a thousandth of each output's range: the same arithmetic, at most in another order.
-
-    A steep ramp magnifies rounding at the few elements that lie on it, so one in 5,000 may be off by up to a hundredth.
-    """
+    """Within a thousandth of each output's range: the same arithmetic, at most in another order."""
     for ours, plain in zip(replayed, eager, strict=True):
         ours, plain = ours.float().nan_to_num(), plain.float().nan_to_num()
-        errors = (ours - plain).abs() / (1e-3 * plain.abs().max() + 1e-6)
-        if not (errors.max() <= 10 and (errors > 1).sum() <= errors.numel() // 5000):
+        if not (ours - plain).abs().max() <= 1e-3 * plain.abs().max() + 1e-6:
             raise BackendError(f"a stage's own operations are not reproduced by {what}")

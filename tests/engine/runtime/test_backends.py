@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from contextlib import nullcontext
 from dataclasses import is_dataclass, replace
 
 import pytest
@@ -52,12 +51,6 @@ def test_a_back_end_with_the_wrong_answer_is_not_used():
     for wrong in (torch.ones(3) * 1.01, torch.full((3,), torch.nan)):
         with pytest.raises(BackendError):
             require_same([wrong], [torch.ones(3)])
-
-
-@pytest.mark.parametrize(("count", "error", "same"), [(2, 0.005, True), (3, 0.005, False), (1, 0.02, False)])
-def test_only_a_few_elements_of_a_stage_may_show_magnified_rounding(count, error, same):
-    with nullcontext() if same else pytest.raises(BackendError):
-        require_same([1 + error * (torch.arange(10_000) < count)], [torch.ones(10_000)])
 
 
 def test_a_gpu_that_fails_on_opening_a_patient(monkeypatch):
