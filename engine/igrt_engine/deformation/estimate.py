@@ -13,7 +13,7 @@ from igrt_engine.deformation.cube import FIELD, VOXELS, Squeezing, deformation_o
 from igrt_engine.deformation.network_inputs import NetworkInputs, Observed, compare, observe
 from igrt_engine.deformation.on_device import VolumeOnDevice, field_on
 from igrt_engine.deformation.prepared import Cube
-from igrt_engine.deformation.refinement import refine
+from igrt_engine.deformation.refinement import Sightlines, refine
 from igrt_engine.deformation.rounds import AFRESH, Progress, Schedule, corrected
 from igrt_engine.deformation.unexplained import BROAD_PIXELS, unexplained
 from igrt_engine.deformation.unfollowed import Unfollowed
@@ -67,7 +67,7 @@ class GuidedModel:
         cube, device = self.cube, self.runtime.device
         operators, rays = device.operators, device.tensor(self._ray_matrices(views, placement, setup_error))
         sums = tuple(view.sums for view in views)
-        observed = device.run(_observed, operators, cube, rays, sums, _blurs_px(views, _NETWORK_BLUR_MM))
+        observed, seen = device.run(_observed, operators, cube, rays, sums, _blurs_px(views, _NETWORK_BLUR_MM))
         field = self._undeformed if start is None else schedule.remembered * field_on(device, start)
         progress: Progress | None = None
         for this in schedule.rounds:
@@ -77,7 +77,7 @@ class GuidedModel:
             if device.knows(progress.settled):
                 break
         assert progress is not None
-        given = progress, rays, sums, _blurs_px(views, _REFINEMENT_BLUR_MM), observed, schedule.refinement_passes
+        given = progress, seen, rays, sums, _blurs_px(views, _REFINEMENT_BLUR_MM), observed, schedule.refinement_passes
         field, expected_error, unfollowed, agreement, broad, to_pixel = device.run(_finished, operators, cube, *given)
         left = agreement[: len(views)], broad[:, : len(views)], to_pixel
         return Estimate(placement, setup_error, field, expected_error, unfollowed, *left)
@@ -121,8 +121,10 @@ class GuidedModel:
 
 def _observed(
     operators: Operators, cube: Cube, rays: Tensor, sums: tuple[Tensor, ...], blurs_px: tuple[float, ...]
-) -> Observed:
-    return observe(operators, cube, rays, _blurred(sums, blurs_px))
+) -> tuple[Observed, Sightlines]:
+    """The fine round rounds its sightlines to nodes. They are made here, so that it gets the same ones fused or not."""
+    observed = observe(operators, cube, rays, _blurred(sums, blurs_px))
+    return observed, Sightlines.through(observed.panels)
 
 
 def _compared(
@@ -136,6 +138,7 @@ def _finished(
     operators: Operators,
     cube: Cube,
     progress: Progress,
+    seen: Sightlines,
     rays: Tensor,
     sums: tuple[Tensor, ...],
     blurs_px: tuple[float, ...],
@@ -145,7 +148,7 @@ def _finished(
     """The fine round, if it has any passes, and what the field then leaves unexplained: the maps of an `Estimate`."""
     field_mm, error_mm = progress.field_mm, doubled(progress.expected_error_mm)
     if passes:
-        given = field_mm, error_mm, progress.density, cube.isocentre_mm, rays, _blurred(sums, blurs_px)
+        given = field_mm, error_mm, progress.density, seen, rays, _blurred(sums, blurs_px)
         field_mm, unfollowed = refine(operators, cube.sharp, *given, observed.weights, passes)
     else:
         unfollowed = Unfollowed.nowhere(error_mm)

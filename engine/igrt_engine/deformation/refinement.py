@@ -47,6 +47,24 @@ class Refined(NamedTuple):
     unfollowed: Unfollowed
 
 
+class Sightlines(NamedTuple):
+    """Where each [view, patch, layer] lies."""
+
+    panels: Panels
+    nodes: Tensor  # [..., 3], as an index among the nodes
+    pixel_mm: Tensor
+
+    @classmethod
+    def through(cls, panels: Panels) -> "Sightlines":
+        device, sources = panels.sources_mm.device, panels.sources_mm[:, None, None]
+        along = F.normalize(lattice(panels.ray_matrices(_PATCHES, _PANEL_MM)[..., :3], (_PATCHES,) * 2), dim=-1)
+        along, layer_mm = along.flatten(1, 2)[:, :, None], _STEP_MM * _LAYERS.samples * _LAYERS.stretches
+        depths = (torch.arange(_LAYERS.count, device=device)[:, None] + (1 - _LAYERS.count) / 2) * layer_mm
+        from_source = depths - (sources * along).sum(-1, keepdim=True)
+        pixel_mm = from_source[..., 0] / panels.distance_mm[..., None] * (_PANEL_MM / _PIXELS)
+        return cls(panels, through(mm_to_cells(NODES, device), sources + along * from_source), pixel_mm)
+
+
 def sharp_block(ct: Volume, centre_lps_mm: Array, place: torch.device) -> Block:
     """With a rim, into which the chest may rise, and bone as it stands out at an imager's energies."""
     rim = 6
@@ -63,14 +81,14 @@ def refine(
     field_mm: Tensor,
     expected_error_mm: Tensor,
     density: Tensor,
-    isocentre: Tensor,
+    seen: Sightlines,
     ray_matrices: Tensor,
     sums: Tensor,
     weights: Tensor,
     passes: int,
 ) -> Refined:
     """`density` is today's estimate on the field's cells, and `weights` is that of the network's panels."""
-    panels = Panels.facing(ray_matrices[:, :, 3], isocentre)
+    panels = seen.panels
     xrays, usable = panels.read(ray_matrices, sums, _PIXELS, _PANEL_MM)
     rim = round(PIXELS * (1 - _PANEL_MM / PANEL_MM) / 2)
     weights = usable * F.interpolate(weights[None, :, rim:-rim, rim:-rim], _PIXELS, mode="bilinear")[0]
@@ -79,7 +97,7 @@ def refine(
     tissues = torch.stack([lung, 1 - lung])[:, None]  # which slide on each other, so each has a change of its own
     freedom = torch.stack([share * tissue for share, tissue in zip(_SHARES, tissues)])
     freedom = freedom * expected_error_mm.clamp(max=_LARGEST_ERROR_MM)
-    basis = _Basis(panels, freedom)
+    basis = _Basis(seen, freedom)
 
     ct, knots = replace(ct, step_mm=_STEP_MM), field_mm.new_zeros(6, _KNOTS, _KNOTS, _KNOTS)
     virtual = panels.ray_matrices(_PIXELS, _PANEL_MM)
@@ -142,19 +160,12 @@ def _spreading(power: int, device: torch.device) -> Tensor:
 class _Basis:
     """How knots, [tissue × axis, 16³], slide each patch of each layer across its beam, in pixels."""
 
-    def __init__(self, panels: Panels, freedom: Tensor) -> None:
-        device, sources = freedom.device, panels.sources_mm[:, None, None]
-        along = F.normalize(lattice(panels.ray_matrices(_PATCHES, _PANEL_MM)[..., :3], (_PATCHES,) * 2), dim=-1)
-        along, layer_mm = along.flatten(1, 2)[:, :, None], _STEP_MM * _LAYERS.samples * _LAYERS.stretches
-        depths = (torch.arange(_LAYERS.count, device=device)[:, None] + (1 - _LAYERS.count) / 2) * layer_mm
-        from_source = depths - (sources * along).sum(-1, keepdim=True)
-        places = sources + along * from_source  # [view, patch, layer, 3]
-        nodes, cells = (through(mm_to_cells(count, device), places) for count in (NODES, FIELD))
-        x, y, z = nodes.round().clamp(0, NODES - 1).long().flatten(0, 2).unbind(-1)
+    def __init__(self, seen: Sightlines, freedom: Tensor) -> None:
+        x, y, z = seen.nodes.round().clamp(0, NODES - 1).long().flatten(0, 2).unbind(-1)
         self.node_of = (z * NODES + y) * NODES + x
-        pixel_mm = from_source[..., 0] / panels.distance_mm[..., None] * (_PANEL_MM / _PIXELS)
-        self._freedom = (sample(freedom.transpose(0, 1), cells[None], "zeros")[0] / pixel_mm).flatten(2)[:, None]
-        self._axes, self._gaussians = panels.axes[:, 1:], _gaussians(NODES, device)
+        cells = (seen.nodes + 0.5) * (FIELD / NODES) - 0.5
+        self._freedom = (sample(freedom.transpose(0, 1), cells[None], "zeros")[0] / seen.pixel_mm).flatten(2)[:, None]
+        self._axes, self._gaussians = seen.panels.axes[:, 1:], _gaussians(NODES, freedom.device)
 
     def _slides(self, knots: Tensor) -> Tensor:
         """[patch, 1, right or up × layer]."""

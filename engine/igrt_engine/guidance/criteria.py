@@ -67,6 +67,7 @@ class CouchCriteria:
     contrast_per_agreement: float = 0.85  # what is expected, for each unit of the whole skeleton's agreement on bone
     starved_noise_share: float = 0.12  # of a view's detail: through the shoulders over 0.17, and otherwise under 0.08
     starved_view_mm: float = 1.5  # such a view leaves one axis of the region to the rest of the skeleton
+    drift_margin: float = 0.02  # the agreement that a bone which has not settled must gain by going on
     search_margin: float = 0.03  # of agreement, by which a place that was searched for must fit better
     least_in_view: float = 0.15  # of its edges, in each view
     one_view_mm: float = 0.5  # depth from magnification alone, in a still patient

@@ -26,7 +26,7 @@ from igrt_engine.registration.region_match import RegionFit, Turns, fit_region, 
 _ONE_START_MM = 1.0  # two starts as near as this end in the same place
 _SEARCH_MM = 25.0
 _RAYS_APART_MM, _RAYS_APART_BY_ITSELF_MM = 2.0, 1.25  # of the background; a small bone needs its neighbours sharp
-_TURNS, _TURNS_AFTER_SEARCH = Turns(as_rivals=2, most=8), Turns(as_rivals=6, most=12)
+_TURNS, _TURNS_AFTER_SEARCH = Turns(as_rivals=2, most=4), Turns(as_rivals=6, most=12)
 _ADVICE = (
     "Open the collimator until both X-rays show that bone, or choose another region. If they do show it, the posture "
     "or the anatomy has changed too much: set up again, or image in 3D."
@@ -133,11 +133,14 @@ def match_region(
 
     criteria = patient.criteria.couch
     fit = fitted(window_at(deformed), starts, _TURNS)
+    if not fit.settled:  # it may be on its way from far off, or a faint bone may be drifting after gas or contrast
+        further = fitted(window_at(fit.pose), fit.pose[None], _TURNS)
+        fit = further if further.on_bone > fit.on_bone + criteria.drift_margin else fit
     if _lost(region, fit, whole, criteria):  # a limb can lie farther from its place than the network reaches
         wide = window_at(np.eye(3, 4), _SEARCH_MM)
         guesses = np.array([*search_region(skeleton.device, region, wide, _SEARCH_MM), fit.pose])
         rough = fitted(wide, guesses, _TURNS_AFTER_SEARCH).pose
-        again = fitted(window_at(rough), rough[None], _TURNS)
+        again = fitted(window_at(rough), rough[None], _TURNS._replace(most=8))
         if again.on_bone > fit.on_bone + criteria.search_margin and not _faint(region, again, whole, criteria).any():
             fit = again
     return RegionMatch(prepared, whole, pooled(fit, region, patient.criteria.pooling), fit, exposure, criteria)

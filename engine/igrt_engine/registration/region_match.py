@@ -47,6 +47,7 @@ class RegionFit:
     pose: Array  # [3, 4]
     covariance: Array  # [6, 6], of a shift and of a turn as an arc at LEVER_MM
     on_bone: float
+    settled: bool
     contrast: Array  # [view]: how dark this bone's shadow is where the pose puts it, as a share of what the CT predicts
     contrast_error: Array
     noise_share: (
@@ -113,7 +114,7 @@ def fit_region(
         if not unsettled:
             break
         poses = device.tensor(pose[None])
-    return RegionFit(pose, covariance + np.outer(last, last), float(on_bone), *shown)
+    return RegionFit(pose, covariance + np.outer(last, last), float(on_bone), not unsettled, *shown)
 
 
 def _turned(

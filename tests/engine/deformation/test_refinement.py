@@ -48,7 +48,8 @@ def refine(images, usable=(1.0, 1.0)):
     usable = torch.tensor(usable).view(2, 1, 1).expand_as(images)
     estimate = torch.zeros(3, 64, 64, 64), torch.full((64,) * 3, 1.5), torch.full((64,) * 3, 0.2)
     sums = torch.stack([images * usable, usable], 1)
-    return refinement.refine(kernels, ct, *estimate, ISOCENTRE, BEAMS, sums, torch.ones_like(images), 2)
+    seen = refinement.Sightlines.through(Panels.facing(SOURCES, ISOCENTRE))
+    return refinement.refine(kernels, ct, *estimate, seen, BEAMS, sums, torch.ones_like(images), 2)
 
 
 def refined(*given):

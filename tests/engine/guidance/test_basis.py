@@ -1,5 +1,6 @@
 """What each figure rests on, and what is said when the images cannot support it."""
 
+import re
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
@@ -15,6 +16,7 @@ from igrt_engine.geometry import Grid
 from igrt_engine.guidance.notes import GEOMETRY_TAKEN_AS_EXACT
 from igrt_engine.io.result_files import result_to_json
 from igrt_engine.projection import resample
+from igrt_engine.registration.region_match import fit_region
 from igrt_engine.simulation import Fault
 from tests.engine.patients import BRAIN, HEART, VERTEBRA, ball, opened, staged
 from tests.engine.scenes import ERROR, changed, imager, miss
@@ -94,7 +96,24 @@ def test_views_that_disagree_are_refused_with_the_likelier_cause(seconds, cause)
     exposure, _ = staged("demo", ERROR, 0.0, Fault.SLID)
     earlier = exposure.radiographs[1].acquired_at - timedelta(seconds=seconds)
     refusal = guide(opened("demo"), changed(exposure, 0, acquired_at=earlier))
-    assert refusal.cause is Cause.MOVED and "disagree by 5." in refusal.reason and cause in refusal.reason
+    assert refusal.cause is Cause.MOVED and cause in refusal.reason
+    assert float(re.search(r"disagree by (\S+) mm", refusal.reason)[1]) == pytest.approx(5.0, abs=0.3)
+
+
+@pytest.mark.parametrize(("gain", "followed"), [(0.005, False), (0.05, True)])
+def test_a_bone_that_has_not_settled_is_followed_only_while_it_fits_better(monkeypatch, gain, followed):
+    exposure, truth = staged("neck", ERROR, 0.0, Fault.BENT)
+    fits = []
+
+    def drifting(*given):
+        if fits:
+            farther = fits[0].pose + np.outer([2, 0, 0], [0, 0, 0, 1])
+            return replace(fits[0], pose=farther, on_bone=fits[0].on_bone + gain)
+        fits.append(fit_region(*given))
+        return replace(fits[0], settled=False)
+
+    monkeypatch.setattr("igrt_engine.guidance.region.fit_region", drifting)
+    assert (miss(guide(opened("neck"), exposure).couch, truth.couch)[0] > 1) == followed
 
 
 def test_a_small_slide_between_the_images_widens_the_radii():

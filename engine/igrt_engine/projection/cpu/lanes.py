@@ -179,7 +179,7 @@ def _prefetch_slices(builder: Any, data: Any, offsets: list[Any], plane: Any) ->
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
     prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     to_read, into_second_cache, as_data = _INDEX(0), _INDEX(2), _INDEX(1)
-    for slices in (-2, 3):
+    for slices in (-1, 2):
         ahead = builder.gep(data, [builder.mul(plane, plane.type(slices))])
         for offset in offsets[WIDTH // 4 :: WIDTH // 2]:
             address = builder.bitcast(builder.gep(ahead, [offset]), cgutils.voidptr_t)
