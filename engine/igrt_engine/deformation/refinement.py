@@ -34,11 +34,11 @@ _PATCHES = _PIXELS // PATCH
 _SHARP_STEP_MM = 2.0  # between the samples of a ray through the sharp CT
 _STEP_MM, _LAYERS = 3.0, Layers(count=32, stretches=2, samples=2)
 _BAND = (0.7, 0.91)  # two blurs, in pixels. Coarser detail is mostly scatter and changes of density
-_KNOTS = 16  # a side: the change's unknowns, which the layers read at the nearest of the nodes
-_REACH_MM = 22.0  # of one unknown
+_KNOTS = 20  # a side: the change's unknowns, which the layers read at the nearest of the nodes
+_REACH_MM = 18.0  # of one unknown
 _SHARES = (0.45, 0.25)  # of the network's expected error that lung, and other tissue, may still move along each axis
 _LARGEST_ERROR_MM = 4.0
-_RIPPLE_MM = 0.4
+_RIPPLE_MM = 0.6
 _OVERSHOOT = 1.2  # of each step: a shadow that is still out of place pulls less than its gradient says
 
 
@@ -158,7 +158,7 @@ def _spreading(power: int, device: torch.device) -> Tensor:
 
 
 class _Basis:
-    """How knots, [tissue × axis, 16³], slide each patch of each layer across its beam, in pixels."""
+    """How knots, [tissue × axis, 20³], slide each patch of each layer across its beam, in pixels."""
 
     def __init__(self, seen: Sightlines, freedom: Tensor) -> None:
         x, y, z = seen.nodes.round().clamp(0, NODES - 1).long().flatten(0, 2).unbind(-1)

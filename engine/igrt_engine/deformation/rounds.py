@@ -27,8 +27,8 @@ class Schedule:
 
 
 # A first correction falls short of a deep breath, and whole steps to the end swing about the answer.
-# A patient who lies as planned settles after one round, and most real breaths after two.
-AFRESH = Schedule((Round(1.15, 0.45), Round(1.0, 1.1), Round(0.7)), 2)
+# A patient who lies as planned settles after one round, and a shallow breath after two.
+AFRESH = Schedule((Round(1.08, 0.45), Round(1.0, 0.7), Round(0.8)), 2)
 FOLLOWING = Schedule((Round(1.0, 0.45), Round(1.0)), 0, remembered=0.7)
 
 
