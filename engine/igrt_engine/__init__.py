@@ -8,5 +8,5 @@ import lazy_loader
 # This spins for about a third of one, which bridges the gaps between a result's steps.
 os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

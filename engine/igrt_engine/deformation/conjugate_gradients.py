@@ -16,9 +16,14 @@ def conjugate_gradients(
     solution, direction = torch.zeros_like(right_side), torch.zeros_like(right_side)
     residual, last_norm = right_side, right_side.new_ones(())
     for _ in range(iterations):
-        norm = (residual * residual * preconditioner).sum() + 1e-12
+        norm = _total(residual * residual * preconditioner) + 1e-12
         direction, last_norm = residual * preconditioner + direction * (norm / last_norm), norm
         effect = operator(direction)
-        length = norm / ((direction * effect).sum() + 1e-12)
+        length = norm / (_total(direction * effect) + 1e-12)
         solution, residual = solution + length * direction, residual - length * effect
     return solution
+
+
+def _total(values: Tensor) -> Tensor:
+    """In two steps, since one long sum is shared among the threads, and would round differently with their number."""
+    return values.reshape(len(values), -1).sum(1).sum()

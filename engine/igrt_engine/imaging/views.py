@@ -82,7 +82,7 @@ def _normalised(each_views_values: list[Tensor], each_views_allowed: list[Tensor
     for values, allowed in zip(each_views_values, each_views_allowed):
         mask = unclipped(values) if allowed is None else unclipped(values) * allowed
         values = without_leap_to_zero(values)
-        centred = values - values.mean()  # gain and offset carry no meaning here
+        centred = values - values.mean(-1).mean()  # gain and offset carry no meaning here
         values = centred / (centred[::4, ::4].square().mean().sqrt() + 1e-6)
         own_sums.append(torch.stack([values * mask, mask]))
         images.append(rebin(values, (SIZE, SIZE)))
