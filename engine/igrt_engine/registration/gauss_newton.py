@@ -140,7 +140,8 @@ def _least_squares(instruments: Tensor, jacobian: Tensor, residual: Tensor) -> t
     normal = (instruments.flatten(3) @ jacobian.flatten(3).mT).sum(1)
     scores = rebin(instruments * residual[:, :, None], (_PATCHES, _PATCHES)) * (residual.shape[-1] / _PATCHES) ** 2
     damping = 1e-6 * normal.diagonal(0, 1, 2).abs().mean(1)[:, None, None] + 1e-9
-    votes = _inverse(normal + damping * _eye(normal)) @ scores.movedim(2, 1).flatten(2)
+    # Not as a matrix product, which at this shape rounds differently on one thread and on two.
+    votes = (_inverse(normal + damping * _eye(normal))[..., None] * scores.movedim(2, 1).flatten(2)[:, None]).sum(2)
     spread = votes - votes.mean(2, keepdim=True)
     return votes.sum(2), spread @ spread.mT
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from igrt_engine import guide
+from igrt_engine.records.replay import differences
 from igrt_engine.runtime import threads
 from tests.engine.patients import opened, staged
 from tests.engine.scenes import ERROR
@@ -34,14 +35,14 @@ def test_this_machine_can_be_read():
     assert threads._read().free_s > first.free_s
 
 
-def test_a_result_is_the_same_to_the_bit_however_many_cores_were_free(monkeypatch):
-    """Otherwise a record would not replay, since the network's rounding magnifies the least difference."""
-    (exposure, _), before, fields = staged("demo", ERROR, 6.0), torch.get_num_threads(), []
+def test_a_result_replays_however_many_cores_were_free(monkeypatch):
+    """The network's rounding magnifies the least difference in what comes before it."""
+    (exposure, _), before, results = staged("demo", ERROR, 6.0), torch.get_num_threads(), []
     torch.set_num_threads(2)
     try:
         for free in (1, 2):
             monkeypatch.setattr(threads._watch, "free_cores", lambda free=free: free)
-            fields.append(guide(opened("demo"), exposure).anatomy.field_mm)
+            results.append(guide(opened("demo"), exposure))
     finally:
         torch.set_num_threads(before)
-    assert (fields[0] == fields[1]).all()
+    assert not differences(*results)
